@@ -1,0 +1,6 @@
+"""Hugging Face checkpoints: finding them, reading them and writing them."""
+
+from uwaga.checkpoint.reading import Checkpoint
+from uwaga.checkpoint.writing import save
+
+__all__ = ["Checkpoint", "save"]

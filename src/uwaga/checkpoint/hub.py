@@ -1,0 +1,72 @@
+"""Finds a model's folder: on disk, in the Hugging Face cache, or by downloading it there."""
+
+import logging
+import os
+from contextlib import suppress
+from pathlib import Path
+
+from uwaga.checkpoint import files
+from uwaga.errors import UwagaError
+from uwaga.families import Settings, family_of
+
+log = logging.getLogger("uwaga")
+
+
+def locate(name: str | os.PathLike[str], revision: str | None = None, weights: bool = True) -> Path:
+    """A model that is in the cache costs no request. Without `weights`, only its small files are fetched."""
+    if not isinstance(name, str | os.PathLike) or not name:
+        raise UwagaError(f"a model is a folder or a name on the Hugging Face Hub, not {name!r:.60}")
+    path = Path(os.path.expanduser(name))
+    if os.path.isdir(path):
+        if revision:
+            raise UwagaError(f"{name} is a folder, so it has no revision {revision!r}")
+        return path
+    if os.path.exists(path):
+        raise UwagaError(f"{name} is a file; give the folder that holds config.json and the weights")
+    if not isinstance(name, str) or name.startswith((".", "/", "~")) or name.count("/") > 1:
+        raise UwagaError(f"there is no folder {name}")
+    try:
+        return _cached(name, revision, weights) or _download(name, revision, weights)
+    except UwagaError:
+        raise
+    except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
+        reason = " ".join(str(error).split())
+        raise UwagaError(f"{name} is not a folder, and the Hugging Face Hub did not give it: {reason}") from error
+
+
+def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
+    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    if (
+        try_to_load_from_cache(name, "tokenizer.json", revision=revision) is None
+    ):  # neither there nor known to be absent
+        return None
+    try:  # the cache knows which files the model has, so this notices a download that was cut short
+        needed = [files.CONFIG, files.GENERATION, "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+        folder = Path(snapshot_download(name, revision=revision, allow_patterns=needed, local_files_only=True))
+    except LocalEntryNotFoundError:
+        return None
+    entries = [folder / entry for entry in files.WEIGHTS if (folder / entry).exists()]
+    whole = bool(entries) and all(file.exists() for file in files.weight_files(entries[0]))
+    return folder if (folder / files.CONFIG).exists() and (whole or not weights) else None
+
+
+def _download(name: str, revision: str | None, weights: bool) -> Path:
+    """Small files come first, so a folder with all its weights is complete."""
+    from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
+    from huggingface_hub.errors import EntryNotFoundError
+
+    def fetch(*names: str) -> Path:
+        return Path(snapshot_download(name, revision=revision, allow_patterns=list(names)))
+
+    log.warning("Downloading %s from the Hugging Face Hub.", name)
+    folder = fetch(files.CONFIG, files.GENERATION, *files.TOKENIZER)
+    with suppress(EntryNotFoundError):  # asking for a file by name makes the cache remember that there is none
+        hf_hub_download(name, "tokenizer.json", revision=folder.name)
+    if weights:
+        family_of(Settings(files.parse(files.CONFIG, files.read(folder / files.CONFIG))))  # refuse before the long wait
+        offered = list_repo_files(name, revision=folder.name)
+        if entry := next((entry for entry in files.WEIGHTS if entry in offered), None):
+            fetch(*(file.name for file in files.weight_files(fetch(entry) / entry)))
+    return folder

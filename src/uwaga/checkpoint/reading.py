@@ -1,0 +1,113 @@
+"""A checkpoint's folder, opened: its config in our terms, and its tensors under our names."""
+
+import os
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from uwaga.checkpoint import files
+from uwaga.checkpoint.hub import locate
+from uwaga.checkpoint.tensors import TensorFile
+from uwaga.config import Config
+from uwaga.errors import UwagaError
+from uwaga.families import Family, Settings, family_of
+from uwaga.nn import Network
+
+FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
+
+
+def read_settings(folder: Path) -> Settings:
+    if not (folder / files.CONFIG).exists():
+        raise UwagaError(f"{folder} has no {files.CONFIG}, so it is not a Hugging Face checkpoint")
+    return Settings(files.parse(folder / files.CONFIG, files.read(folder / files.CONFIG)))
+
+
+def stored_shapes(family: Family, network: nn.Module) -> dict[str, dict[str, tuple[int, ...]]]:
+    """For each parameter, the names of the tensors that hold its rows, with their shapes before any transposing."""
+    table = {}
+    for name, parameter in network.named_parameters():
+        names = family.stored(name).names
+        rows = network.get_submodule(name.rpartition(".")[0]).sections if len(names) > 1 else parameter.shape[:1]
+        table[name] = {each: (count, *parameter.shape[1:]) for each, count in zip(names, rows, strict=True)}  # type: ignore[arg-type]
+    return table
+
+
+class Checkpoint:
+    """Every parameter has a tensor of its shape, and no tensor is left over. Opening one that differs is an error."""
+
+    def __init__(self, name: str | os.PathLike[str], revision: str | None = None) -> None:
+        folder = locate(name, revision)
+        self.settings = read_settings(folder)
+        self.family = family_of(self.settings)
+        config = self.family.config(self.settings)
+        self.side_files = {
+            name: files.read(folder / name) for name in (files.GENERATION, *files.TOKENIZER) if (folder / name).exists()
+        }
+        self._places: dict[str, tuple[TensorFile, str]] = {}
+        self._open(folder)
+        self.config = self._settle_tie(config)
+        self.outline = Network.outline(self.config)
+        self._check(folder)
+        self.dtype = self._tensor(self.family.stored("blocks.0.mixer.output.weight").names[0]).dtype
+
+    def blocks(self, parameter: str) -> Iterator[Tensor]:
+        """A parameter in blocks of rows, each valid until the next is asked for."""
+        names, transposed = self.family.stored(parameter)
+        for name in names:
+            file, key = self._places[self._short(name)]
+            yield from file.blocks(key, transposed)
+
+    def _short(self, name: str) -> str:
+        return name.removeprefix(self.family.prefix)
+
+    def _tensor(self, name: str) -> Tensor:
+        file, key = self._places[self._short(name)]
+        return file.tensors[key]
+
+    def _open(self, folder: Path) -> None:
+        entry = next((folder / entry for entry in files.WEIGHTS if (folder / entry).exists()), None)
+        if entry is None:
+            raise UwagaError(f"{folder} has no weights: none of {', '.join(files.WEIGHTS)}")
+        for file in map(TensorFile, files.weight_files(entry)):
+            for key in file.tensors:
+                if self._short(key) in self._places:
+                    raise UwagaError(f"{folder} holds the tensor {key} twice")
+                if not re.fullmatch(self.family.ignored, self._short(key)):
+                    self._places[self._short(key)] = file, key
+
+    def _settle_tie(self, config: Config) -> Config:
+        """A tied matrix may be stored under either name or both. A stored head that differs is kept, and unties it."""
+        head, embedding = (self._short(self.family.stored(f"{name}.weight").names[0]) for name in ("head", "embedding"))
+        if config.tied and head in self._places:
+            self._places.setdefault(embedding, self._places[head])
+            pairs = zip(self.blocks("head.weight"), self.blocks("embedding.weight"), strict=False)
+            if self._tensor(head).shape != self._tensor(embedding).shape or not all(a.equal(b) for a, b in pairs):
+                return replace(config, tied=False)
+            del self._places[head]
+        return config
+
+    def _check(self, folder: Path) -> None:
+        wanted = {
+            self._short(name): shape[::-1] if self.family.stored(parameter).transposed else shape
+            for parameter, shapes in stored_shapes(self.family, self.outline).items()
+            for name, shape in shapes.items()
+        }
+        mismatch = f"the weights in {folder} do not match its config.json, read as a {self.family.architecture}"
+        if missing := wanted.keys() - self._places.keys():
+            raise UwagaError(f"{mismatch}: they lack {_some(missing)}")
+        if spare := self._places.keys() - wanted.keys():
+            raise UwagaError(f"{mismatch}: it has no place for {_some(spare)}")
+        for name, shape in wanted.items():
+            tensor = self._tensor(name)
+            if tensor.shape != shape:
+                raise UwagaError(f"{mismatch}: {name} has the shape {list(tensor.shape)}, not {list(shape)}")
+            if tensor.dtype not in FLOATS:
+                raise UwagaError(f"{name} in {folder} is {tensor.dtype}; only checkpoints of float weights load")
+
+
+def _some(names: Collection[str]) -> str:
+    return ", ".join(sorted(names)[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")

@@ -1,0 +1,37 @@
+"""The facts about a model that follow from its config.json alone."""
+
+import os
+from typing import Any
+
+from uwaga.checkpoint.hub import locate
+from uwaga.checkpoint.reading import read_settings
+from uwaga.families import family_of
+from uwaga.nn import Network
+
+BYTES = {"float32": (4, 4), "bfloat16": (2, 2), "int8": (1, 2)}  # of a weight, and of a cached value
+
+
+def summarise(name: str | os.PathLike[str], revision: str | None = None) -> dict[str, Any]:
+    settings = read_settings(locate(name, revision, weights=False))
+    config = family_of(settings).config(settings)
+    network = Network.outline(config)
+    parameters = sum(each.numel() for each in network.parameters())
+    cached = sum(2 * mixer.kv_heads * mixer.head_size for mixer in config.mixers)
+    attention, feed_forward = config.mixers[-1], config.feed_forward
+    gate = "gated " if feed_forward.gated else ""
+    return {
+        "family": settings.get("model_type"),
+        "parameters": parameters,
+        "layers": len(config.mixers),
+        "width": config.width,
+        "heads": attention.heads,
+        "key_value_heads": attention.kv_heads,
+        "head_size": attention.head_size,
+        "window": attention.window,
+        "feed_forward": f"{feed_forward.width:,} wide, {gate}{feed_forward.activation}",
+        "positions": type(network.positions).__name__.lower(),
+        "vocabulary": config.vocabulary,
+        "context": config.context,
+        "weight_megabytes": {precision: round(parameters * size / 1e6, 1) for precision, (size, _) in BYTES.items()},
+        "cache_bytes_a_token": {precision: cached * size for precision, (_, size) in BYTES.items()},
+    }

@@ -1,0 +1,71 @@
+"""Writes a Hugging Face folder. Files are finished on the side and swapped in, so none is ever written over."""
+
+import json
+import os
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_file
+from torch import Tensor
+
+from uwaga.checkpoint import files
+from uwaga.checkpoint.reading import Checkpoint, stored_shapes
+from uwaga.errors import UwagaError
+from uwaga.ops.runner import Weights
+
+
+def save(folder: Path, source: Checkpoint, weights: Weights) -> None:
+    """Saves `weights` with the source's config and tokenizer: in the source's type if that loses nothing."""
+    tensors = _stored_tensors(source, weights)
+    exact = all(tensor.to(source.dtype).to(tensor.dtype).equal(tensor) for tensor in tensors.values())
+    dtype = source.dtype if exact else torch.float32
+    settings = {key: value for key, value in source.settings.values.items() if key not in ("torch_dtype", "auto_map")}
+    settings |= {
+        "architectures": [source.family.architecture],
+        "dtype": str(dtype).removeprefix("torch."),
+        "tie_word_embeddings": source.config.tied,
+    }
+    small = {**source.side_files, files.CONFIG: json.dumps(settings, indent=2).encode()}
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        superseded = _superseded(folder, source)
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as temporary:
+            staging, entry = Path(temporary), files.WEIGHTS[0]
+            save_file({name: tensor.to(dtype) for name, tensor in tensors.items()}, staging / entry, {"format": "pt"})
+            for name, content in small.items():
+                (staging / name).write_bytes(content)
+            (staging / entry).chmod((staging / files.CONFIG).stat().st_mode)  # safetensors ignores the umask
+            for name in (entry, *small):
+                with open(staging / name, "r+b") as file:
+                    os.fsync(file.fileno())
+            for name in (entry, *small):
+                os.replace(staging / name, folder / name)
+        for path in superseded - {folder / name for name in (entry, *small)}:
+            path.unlink(missing_ok=True)
+    except (OSError, SafetensorError) as error:
+        raise UwagaError(f"cannot save to {folder}: {error}") from error
+
+
+def _stored_tensors(source: Checkpoint, weights: Weights) -> dict[str, Tensor]:
+    tensors = {}
+    for parameter, shapes in stored_shapes(source.family, source.outline).items():
+        sections = torch.cat(list(weights(parameter))).split([shape[0] for shape in shapes.values()])
+        for name, section in zip(shapes, sections, strict=True):
+            stored = section.T if source.family.stored(parameter).transposed else section
+            tensors[name] = stored.clone(memory_format=torch.contiguous_format)
+    return tensors
+
+
+def _superseded(folder: Path, source: Checkpoint) -> set[Path]:
+    """The files of a model saved here before, which would otherwise be read as part of the new one."""
+    names = [*files.WEIGHTS, files.GENERATION]
+    if source.side_files.keys() & files.TOKENIZER:
+        names += files.TOKENIZER
+    paths = {folder / name for name in names}
+    for entry in files.WEIGHTS:
+        with suppress(UwagaError):  # no index, or a broken one
+            paths.update(files.weight_files(folder / entry))
+    return paths

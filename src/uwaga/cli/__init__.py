@@ -1,0 +1,29 @@
+"""The `uwaga` command: parse, call, print. Results go to standard output, and all else to standard error."""
+
+import sys
+
+import typer
+
+from uwaga.cli.describe import bench, info
+from uwaga.cli.talk import chat, generate
+from uwaga.errors import UwagaError
+
+app = typer.Typer(
+    help="Run Transformer models from Hugging Face checkpoints, fast.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in (chat, generate, info, bench):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        status = app(standalone_mode=False)
+    except (UwagaError, typer.TyperException) as error:
+        message = error.format_message() if hasattr(error, "format_message") else str(error)
+        if message:
+            print("uwaga:", " ".join(message.split()), file=sys.stderr)
+        status = 2
+    sys.exit(status)

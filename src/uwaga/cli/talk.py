@@ -1,0 +1,163 @@
+"""`uwaga chat` and `uwaga generate`."""
+
+import json
+import sys
+from contextlib import suppress
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Option
+
+from uwaga.cli.common import DEFAULT_MODEL, Device, Json, ModelName, PrecisionName, Revision, Threads, load_model
+from uwaga.errors import UwagaError
+from uwaga.results import Completion
+
+if TYPE_CHECKING:
+    from uwaga.model import Model
+
+MAX_INPUT = 1 << 26  # characters of standard input; no context comes near
+
+Text = Annotated[str | None, Argument(help="The prompt. Without it, standard input is read.", show_default=False)]
+MaxTokens = Annotated[int | None, Option(help="The most new tokens. By default, until the model stops.")]
+Temperature = Annotated[float | None, Option(help="0 is greedy. By default, the checkpoint's, or else greedy.")]
+TopK = Annotated[int | None, Option(help="Sample from this many best tokens; 0 is no limit.")]
+TopP = Annotated[float | None, Option(help="Sample from the best tokens that together have this probability.")]
+MinP = Annotated[float | None, Option(help="Sample from tokens at least this likely, relative to the best.")]
+Penalty = Annotated[float | None, Option(help="Above 1, discourages tokens already seen.")]
+Seed = Annotated[int | None, Option(help="Makes sampling repeatable.")]
+Stop = Annotated[list[str] | None, Option(help="End at this string. May be repeated.")]
+Samples = Annotated[int | None, Option("--n", "-n", help="Sample this many answers.")]
+IgnoreEos = Annotated[bool, Option("--ignore-eos", help="Go on past the end token.")]
+LOADING = ("precision", "device", "threads", "revision")
+SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed", "stop", "ignore_eos")
+
+
+def chat(
+    text: Text = None,
+    model: ModelName = DEFAULT_MODEL,
+    system: Annotated[str | None, Option(help="A system message.")] = None,
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = None,
+    top_k: TopK = None,
+    top_p: TopP = None,
+    min_p: MinP = None,
+    repetition_penalty: Penalty = None,
+    seed: Seed = None,
+    stop: Stop = None,
+    n: Samples = None,
+    ignore_eos: IgnoreEos = False,
+    precision: PrecisionName = "auto",
+    device: Device = "cpu",
+    threads: Threads = None,
+    revision: Revision = None,
+    as_json: Json = False,
+) -> None:
+    """Answer one message or, in a terminal with no message given, hold a conversation."""
+    given = dict(locals())
+    opening = [] if system is None else [{"role": "system", "content": system}]
+    if text is not None or not sys.stdin.isatty():
+        message = _standard_input().strip() if text is None else text
+        if not message.strip():
+            raise UwagaError("the prompt is empty")
+        _answer(_load(given), [*opening, {"role": "user", "content": message}], given)
+    elif n is not None:
+        raise UwagaError("--n needs a message on the command line, since a conversation can follow only one answer")
+    else:
+        _converse(_load(given), opening, given)
+
+
+def generate(
+    text: Text = None,
+    model: ModelName = DEFAULT_MODEL,
+    max_tokens: MaxTokens = None,
+    temperature: Temperature = None,
+    top_k: TopK = None,
+    top_p: TopP = None,
+    min_p: MinP = None,
+    repetition_penalty: Penalty = None,
+    seed: Seed = None,
+    stop: Stop = None,
+    n: Samples = None,
+    ignore_eos: IgnoreEos = False,
+    precision: PrecisionName = "auto",
+    device: Device = "cpu",
+    threads: Threads = None,
+    revision: Revision = None,
+    as_json: Json = False,
+) -> None:
+    """Continue a text."""
+    given = dict(locals())
+    prompt = _standard_input().rstrip("\n") if text is None else text
+    _answer(_load(given), prompt, given)
+
+
+def _load(given: dict[str, Any]) -> "Model":
+    return load_model(given["model"], **{name: given[name] for name in LOADING})
+
+
+def _standard_input() -> str:
+    if sys.stdin.isatty():
+        raise UwagaError("give the prompt as an argument, or pipe it in")
+    sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)  # type: ignore[union-attr]
+    try:
+        text = sys.stdin.read(MAX_INPUT + 1)
+    except UnicodeDecodeError as error:
+        raise UwagaError(f"standard input is not UTF-8 ({error.reason}); save or convert it as UTF-8") from error
+    if len(text) > MAX_INPUT:
+        raise UwagaError(f"standard input is longer than {MAX_INPUT:,} characters, which no model's context holds")
+    if "\0" in text:
+        raise UwagaError("standard input has zero bytes, so it is binary or UTF-16; save or convert it as UTF-8")
+    return text
+
+
+def _answer(model: "Model", prompt: Any, given: dict[str, Any]) -> Completion:
+    """Streams one answer as text. Several, or JSON, are printed when whole."""
+    options = {name: given[name] for name in SAMPLING}
+    if given["n"] is None and not given["as_json"]:
+        with model.stream(prompt, **options) as stream:
+            try:
+                for piece in stream:
+                    print(piece, end="", flush=True)
+            finally:
+                print()
+            completions = [stream.completion]
+    else:
+        call: Any = model.generate if isinstance(prompt, str) else model.chat
+        result = call(prompt, n=given["n"], **options)
+        completions = [result] if given["n"] is None else result
+        for number, completion in enumerate(completions, 1):
+            whole = json.dumps(asdict(completion), ensure_ascii=False)
+            print(whole if given["as_json"] else f"--- {number} ---\n{completion.text}")
+    if cut := [len(each.tokens) for each in completions if each.finish_reason == "length"]:
+        cause = "--max-tokens" if cut[0] == given["max_tokens"] else "the model's limit"
+        print(f"[cut off after {cut[0]:,} tokens by {cause}]", file=sys.stderr)
+    return completions[0]
+
+
+def _converse(model: "Model", opening: list[dict[str, str]], given: dict[str, Any]) -> None:
+    with suppress(ImportError):
+        import readline  # noqa: F401  (gives input() editing and history)
+
+    model.tokenizer.encode_chat([*opening, {"role": "user", "content": "Hello"}])  # a model that cannot chat fails now
+    print("Type a message. Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves.", file=sys.stderr)
+    history = list(opening)
+    while True:
+        try:
+            if not sys.stdout.isatty():  # the prompt is no part of the results
+                print("> ", end="", file=sys.stderr, flush=True)
+            message = input("> " if sys.stdout.isatty() else "").strip()
+        except (EOFError, KeyboardInterrupt):
+            print(file=sys.stderr)
+            return
+        if message == "/exit":
+            return
+        if message == "/clear":
+            history = list(opening)
+        elif message:
+            asked = [*history, {"role": "user", "content": message}]
+            try:
+                history = [*asked, {"role": "assistant", "content": _answer(model, asked, given).text}]
+            except KeyboardInterrupt:
+                print("[stopped; this turn is forgotten]", file=sys.stderr)
+            except UwagaError as error:
+                print(f"uwaga: {error}", file=sys.stderr)

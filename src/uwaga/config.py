@@ -1,0 +1,100 @@
+"""The shape of a network, in terms that no family owns."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+Precision = Literal["float32", "bfloat16", "int8"]
+
+
+@dataclass(frozen=True)
+class NormConfig:
+    kind: Literal["layer", "rms"] = "layer"
+    eps: float = 1e-5
+
+
+@dataclass(frozen=True)
+class AttentionConfig:
+    heads: int
+    kv_heads: int
+    head_size: int
+    scale: float | None = None  # of the scores; None is 1 / sqrt(head_size)
+    causal: bool = True
+    window: int | None = None  # a query sees only the keys fewer than this many positions away
+    input_bias: bool = False
+    output_bias: bool = False
+    head_norm: NormConfig | None = None  # on each head of the queries and keys
+
+
+@dataclass(frozen=True)
+class FeedForwardConfig:
+    width: int
+    activation: Activation = "relu"
+    gated: bool = False
+    bias: bool = False
+
+
+@dataclass(frozen=True)
+class LearnedPositions:
+    pass
+
+
+@dataclass(frozen=True)
+class SinusoidalPositions:
+    base: float = 10_000.0
+
+
+@dataclass(frozen=True)
+class AlibiPositions:
+    pass
+
+
+@dataclass(frozen=True)
+class LinearScaling:
+    factor: float
+
+
+@dataclass(frozen=True)
+class Llama3Scaling:
+    factor: float
+    trained_context: int
+    slow_turns: float  # a wave with fewer turns over the trained context is stretched in full
+    fast_turns: float  # one with more is left alone
+
+
+@dataclass(frozen=True)
+class YarnScaling:
+    factor: float
+    trained_context: int
+    slow_turns: float
+    fast_turns: float
+    amplitude: float
+    whole_bounds: bool  # whether the blend starts and ends on whole dimensions
+
+
+RotaryScaling = LinearScaling | Llama3Scaling | YarnScaling
+
+
+@dataclass(frozen=True)
+class RotaryPositions:
+    base: float = 10_000.0
+    scaling: RotaryScaling | None = None
+
+
+PositionsConfig = LearnedPositions | SinusoidalPositions | RotaryPositions | AlibiPositions
+
+
+@dataclass(frozen=True)
+class Config:
+    vocabulary: int
+    width: int
+    context: int
+    mixers: tuple[AttentionConfig, ...]  # one for each block
+    feed_forward: FeedForwardConfig
+    positions: PositionsConfig
+    norm: NormConfig = NormConfig()
+    norm_place: Literal["before", "after"] = "before"
+    tied: bool = False  # whether the output head is the token embedding
+    embedding_scale: float = 1.0
+    residual_scale: float = 1.0
+    logit_scale: float = 1.0

@@ -1,0 +1,83 @@
+"""What a family of checkpoints is: a translation of its config.json, and a table of weight names."""
+
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, NoReturn
+
+from uwaga.config import Activation, Config
+from uwaga.errors import UwagaError, real, whole
+
+ACTIVATIONS: dict[str, Activation] = {
+    "relu": "relu",
+    "gelu": "gelu",
+    "gelu_new": "gelu_tanh",
+    "gelu_fast": "gelu_tanh",
+    "gelu_pytorch_tanh": "gelu_tanh",
+    "silu": "silu",
+    "swish": "silu",
+}
+MAX_LAYERS = 1024
+MAX_SIZE = 1 << 24  # of any dimension; float32 counts positions and token ids exactly up to here
+
+
+class Settings:
+    """A config.json, or a part of one. Reading a setting checks it."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        if not isinstance(values, Mapping):
+            raise UwagaError(f"config.json has {values!r:.60} where it should have an object")
+        self.values = values
+
+    def get(self, key: str, default: Any = None) -> Any:
+        """A setting that is null counts as unset."""
+        return default if self.values.get(key) is None else self.values[key]
+
+    def size(self, key: str, default: int | None = None, most: int = MAX_SIZE) -> int:
+        return whole(f"config.json's {key}", self.get(key, default), 1, most)
+
+    def number(self, key: str, default: float | None = None, least: float = 1e-30) -> float:
+        return real(f"config.json's {key}", self.get(key, default), least)
+
+    def flag(self, key: str, default: bool = False) -> bool:
+        if not isinstance(value := self.get(key, default), bool):
+            raise UwagaError(f"config.json's {key} must be true or false, not {value!r:.60}")
+        return value
+
+    def activation(self, key: str, default: str) -> Activation:
+        return ACTIVATIONS.get(str(self.get(key, default))) or self.refuse(key, ", ".join(ACTIVATIONS))
+
+    def refuse(self, key: str, supported: str) -> NoReturn:
+        raise UwagaError(
+            f"config.json's {key} is {self.get(key)!r:.80}, which is not supported; supported: {supported}"
+        )
+
+
+class Stored(NamedTuple):
+    """Where a parameter lies in a checkpoint: in one tensor, or in one for each section of a fused projection."""
+
+    names: tuple[str, ...]
+    transposed: bool = False
+
+
+@dataclass(frozen=True)
+class Family:
+    architecture: str
+    config: Callable[[Settings], Config]
+    prefix: str  # of every name but the head's. A checkpoint saved without a head may lack it
+    modules: Mapping[str, str | tuple[str, ...]]  # ours to theirs, with {} for the block's number
+    transposed: frozenset[str] = frozenset()  # our modules whose weights are stored as [inputs, outputs]
+    ignored: str = "(?!)"  # a pattern for spare tensors
+
+    def stored(self, parameter: str) -> Stored:
+        module, _, kind = parameter.rpartition(".")
+        if module == "head":
+            return Stored((f"lm_head.{kind}",))
+        pattern = re.sub(r"\d+", "{}", module)
+        theirs = self.modules[pattern]
+        names = [theirs] if isinstance(theirs, str) else theirs
+        numbers = re.findall(r"\d+", module)
+        return Stored(
+            tuple(f"{self.prefix}{name.format(*numbers)}.{kind}" for name in names),
+            kind == "weight" and pattern in self.transposed,
+        )

@@ -1,0 +1,194 @@
+"""`load`, and the thin `Model` that joins a checkpoint, an engine and the tasks."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Literal, Unpack, get_args, overload
+
+import torch
+from torch import Tensor
+
+from uwaga import checkpoint, machine
+from uwaga.checkpoint import Checkpoint, files
+from uwaga.config import Precision
+from uwaga.engine import Engine
+from uwaga.errors import UwagaError, whole
+from uwaga.nn import Network
+from uwaga.ops.batch import pages_for
+from uwaga.ops.cpu.runner import CpuRunner
+from uwaga.ops.eager import EagerRunner, fill
+from uwaga.ops.runner import Capacity, Runner
+from uwaga.results import Completion
+from uwaga.tasks import scoring
+from uwaga.tasks.generation import Generator, Stream
+from uwaga.tasks.options import Defaults, Options
+from uwaga.tasks.prompts import Reader
+from uwaga.text import Tokenizer
+
+Prompt = str | list[int]
+Prompts = list[str] | list[list[int]] | list[Prompt]
+Conversation = str | list[dict[str, Any]]
+Tools = Sequence[Mapping[str, Any]] | None
+
+
+def load(
+    name: str | os.PathLike[str],
+    *,
+    precision: Precision | Literal["auto"] = "auto",
+    device: str | torch.device = "cpu",
+    threads: int | None = None,
+    revision: str | None = None,
+    cache_tokens: int | None = None,
+    step_tokens: int = Capacity.tokens,
+) -> "Model":
+    """Loads a checkpoint from a folder, or by its name on the Hugging Face Hub.
+
+    precision: "auto" keeps the checkpoint's own, so nothing is lost unasked.
+    device: "cpu" runs the tuned kernels; "cuda" runs the plain PyTorch ops.
+    threads: by default one for each core that this process may use.
+    cache_tokens: room for the keys and values of all requests; by default what fits in half of the free memory.
+    step_tokens: the most tokens in one step. Fewer keep streams smoother beside long prompts.
+    """
+    if precision not in (precisions := ("auto", *get_args(Precision))):
+        raise UwagaError(f"the precision {precision!r} is not supported; choose one of {', '.join(precisions)}")
+    place = _device(device)
+    workers = machine.threads() if threads is None else whole("threads", threads, 1, 1024)
+    pages = None if cache_tokens is None else pages_for(whole("cache_tokens", cache_tokens, 1))
+    capacity = Capacity(whole("step_tokens", step_tokens, 1, 16384), pages=pages)
+    source = Checkpoint(name, revision)
+    tokenizer = Tokenizer.from_files(source.side_files)
+    if precision == "auto":
+        precision = "bfloat16" if source.dtype == torch.bfloat16 else "float32"
+    runner: Runner
+    if place.type == "cpu":
+        runner = CpuRunner(source.outline, source.config, precision, capacity, workers)
+    else:
+        runner = EagerRunner(Network.outline(source.config), source.config, precision, capacity, place)
+    runner.load(source.blocks)
+    return Model(source, tokenizer, Engine(runner), precision)
+
+
+def _device(name: str | torch.device) -> torch.device:
+    kind, _, index = str(name).partition(":")
+    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
+        raise UwagaError(f"the device {name!r} is not supported; choose cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise UwagaError(f"there is no device {name}: PyTorch sees {torch.cuda.device_count()} CUDA devices")
+    return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
+
+
+class Model:
+    """One input gives one result, and a list gives a list in the same order. Any number of threads may call it."""
+
+    def __init__(self, source: Checkpoint, tokenizer: Tokenizer | None, engine: Engine, precision: Precision) -> None:
+        self.config, self.precision, self.engine = source.config, precision, engine
+        self._source, self._reader = source, Reader(tokenizer, source.config.vocabulary, source.config.context)
+        generation = files.parse(files.GENERATION, source.side_files.get(files.GENERATION, b"{}"))
+        self._generator = Generator(engine, self._reader, Defaults(self._reader, source.settings.values, generation))
+        self._network: Network | None = None
+        self._packed: list[tuple[int, int]] = []  # the network's version that the engine holds
+        self._lock = threading.RLock()
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self._reader.need_tokenizer()
+
+    @overload
+    def generate(self, prompt: Prompt, *, n: None = None, **options: Unpack[Options]) -> Completion: ...
+    @overload
+    def generate(self, prompt: Prompt, *, n: int, **options: Unpack[Options]) -> list[Completion]: ...
+    @overload
+    def generate(self, prompt: Prompts, *, n: None = None, **options: Unpack[Options]) -> list[Completion]: ...
+    @overload
+    def generate(self, prompt: Prompts, *, n: int, **options: Unpack[Options]) -> list[list[Completion]]: ...
+    def generate(self, prompt: Any, *, n: int | None = None, **options: Unpack[Options]) -> Any:
+        """Continues text or token ids. With `n`, each prompt gives a list of that many samples."""
+        self._follow_network()
+        return self._generator.complete(prompt, False, None, n, options)
+
+    @overload
+    def chat(
+        self, messages: Conversation, *, tools: Tools = None, n: None = None, **options: Unpack[Options]
+    ) -> Completion: ...
+    @overload
+    def chat(
+        self, messages: Conversation, *, tools: Tools = None, n: int, **options: Unpack[Options]
+    ) -> list[Completion]: ...
+    @overload
+    def chat(
+        self,
+        messages: list[str] | list[list[dict[str, Any]]],
+        *,
+        tools: Tools = None,
+        n: int | None = None,
+        **options: Unpack[Options],
+    ) -> list[Any]: ...
+    def chat(self, messages: Any, *, tools: Tools = None, n: int | None = None, **options: Unpack[Options]) -> Any:
+        """The assistant's reply to a list of messages, or to a string as the user's one message."""
+        self._follow_network()
+        return self._generator.complete(messages, True, tools, n, options)
+
+    def stream(self, prompt: Prompt | Conversation, *, tools: Tools = None, **options: Unpack[Options]) -> Stream:
+        """Pieces of text as they come: a continuation of text or ids, or the reply to a list of messages."""
+        self._follow_network()
+        return self._generator.stream(prompt, tools, options)
+
+    @overload
+    def score(self, text: Prompt) -> list[float]: ...
+    @overload
+    def score(self, text: Prompts) -> list[list[float]]: ...
+    def score(self, text: Any) -> Any:
+        """The log-probability of each token after the first."""
+        self._follow_network()
+        return scoring.score(self.engine, self._reader, text)
+
+    @overload
+    def logits(self, ids: Prompt) -> Tensor: ...
+    @overload
+    def logits(self, ids: Prompts) -> list[Tensor]: ...
+    def logits(self, ids: Any) -> Any:
+        """[positions, vocabulary] in float32, from the engine."""
+        self._follow_network()
+        return scoring.logits(self.engine, self._reader, ids)
+
+    @property
+    def network(self) -> Network:
+        """The `torch.nn.Module`, in float32 on the CPU, loaded on first use. The engine follows changes to it."""
+        with self._lock:
+            if self._network is None:
+                network = Network.outline(self.config)
+                needed = 4 * sum(parameter.numel() for parameter in network.parameters())
+                machine.require_memory("in float32, the network", needed, machine.free_memory(), "use a smaller model")
+                with torch.inference_mode(False):
+                    fill(network, self._source.blocks, torch.float32, torch.device("cpu"))
+                self._network = network.eval()
+                self._packed = self._version()
+            return self._network
+
+    def refresh(self) -> None:
+        """Hands the network's weights to the engine. Needed only after edits through `.data`, which are unseen."""
+        with self._lock:
+            version = self._version()
+            self.engine.reload(self._weights)
+            self._packed = version
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes a folder that transformers loads, with the float weights whatever the engine's precision."""
+        checkpoint.save(Path(folder).expanduser(), self._source, self._weights)
+
+    def _follow_network(self) -> None:
+        with self._lock:
+            if self._version() != self._packed:
+                self.refresh()
+
+    def _version(self) -> list[tuple[int, int]]:
+        return [(each.data_ptr(), each._version) for each in self._network.parameters()] if self._network else []
+
+    def _weights(self, name: str) -> Iterator[Tensor]:
+        if self._network is None:
+            return self._source.blocks(name)
+        parameter, shape = self._network.get_parameter(name), self._source.outline.get_parameter(name).shape
+        if parameter.shape != shape:
+            raise UwagaError(f"the network's {name} now has the shape {list(parameter.shape)}, not {list(shape)}")
+        return iter([parameter.detach().cpu()])

@@ -1,0 +1,35 @@
+"""Layers that are one matrix. Their weights start unset, for a checkpoint to fill."""
+
+import torch
+from torch import Tensor, nn
+
+from uwaga import ops
+
+
+class Linear(nn.Module):
+    """x W^T + b. Several projections of one input share a matrix, as its `sections` of rows."""
+
+    def __init__(self, inputs: int, *sections: int, bias: bool = False) -> None:
+        super().__init__()
+        self.sections = sections
+        self.weight = nn.Parameter(torch.empty(sum(sections), inputs))
+        self.bias = nn.Parameter(torch.empty(sum(sections))) if bias else None
+
+    def forward(self, x: Tensor) -> Tensor:
+        return ops.linear(x, self.weight, self.bias)
+
+    def each(self, x: Tensor) -> tuple[Tensor, ...]:
+        """The result of each projection."""
+        results: tuple[Tensor, ...] = self(x).split(self.sections, -1)
+        return results
+
+
+class Embedding(nn.Module):
+    """One learned vector for each id."""
+
+    def __init__(self, count: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.empty(count, width))
+
+    def forward(self, ids: Tensor) -> Tensor:
+        return ops.embed(ids, self.weight)

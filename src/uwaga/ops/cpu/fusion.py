@@ -1,0 +1,56 @@
+"""Folds recorded ops into their neighbours, so that values pass between them in registers.
+
+A node absorbs an input that nothing else reads by taking over its op and arguments. Afterwards a "linear" may also
+have the arguments norm, activation, gated, factor and residual, and an "attend" may have turn.
+"""
+
+from collections import Counter
+from typing import Any
+
+from uwaga.ops.symbols import Node, Symbol, in_order
+
+EPILOGUE = ("activation", "factor", "residual")  # in the order that a product applies them
+
+
+def fuse(result: Node) -> None:
+    nodes = in_order(result)
+    readers = Counter(source for node in nodes for source in node.inputs())
+
+    def only(symbol: Symbol, op: str) -> bool:
+        """Whether a symbol is the whole result of such an op, and is read nowhere else."""
+        return symbol.node.op == op and symbol.width == symbol.node.width and readers[symbol.node] == 1
+
+    def open_for(symbol: Symbol, step: str) -> bool:
+        return only(symbol, "linear") and not symbol.node.arguments.keys() & EPILOGUE[EPILOGUE.index(step) :]
+
+    def absorb(node: Node, source: Symbol, **extra: Any) -> None:
+        node.op, node.arguments = "linear", source.node.arguments | extra
+
+    for node in nodes:
+        x: Any = node.arguments.get("x")
+        other: Any = node.arguments.get("other")
+        match node.op:
+            case "linear" if only(x, "norm") and len(x.node.arguments["x"].shape) == 1:
+                node.arguments |= {"x": x.node.arguments["x"], "norm": x.node.arguments}
+            case "activate" if open_for(x, "activation"):
+                absorb(node, x, activation=node.arguments["activation"])
+            case "scale" if open_for(x, "factor"):
+                absorb(node, x, factor=node.arguments["factor"])
+            case "add" if open_for(other, "residual"):
+                absorb(node, other, residual=x)
+            case "multiply" if (
+                only(x, "activate") and readers[other.node] == 2 and _gates(x.node.arguments["x"], other)
+            ):
+                absorb(node, other, activation=x.node.arguments["activation"], gated=True)
+            case "attend":
+                queries, keys = node.arguments["queries"].node, node.arguments["keys"].node
+                if queries.op == keys.op == "rotate" and queries.arguments["turn"] == keys.arguments["turn"]:
+                    unturned = {"queries": queries.arguments["x"], "keys": keys.arguments["x"]}
+                    node.arguments |= {**unturned, "turn": keys.arguments["turn"]}
+
+
+def _gates(gate: Symbol, value: Symbol) -> bool:
+    """Whether the two are the first and second halves of one plain product."""
+    product = value.node
+    halves = gate.node is product and gate.offset == 0 and 2 * value.offset == 2 * value.width == product.width
+    return halves and product.op == "linear" and not product.arguments.keys() & EPILOGUE

@@ -1,0 +1,83 @@
+"""Rows times packed weights, in any precision, with bias, activation, gate and residual applied on the way out."""
+
+from uwaga.ops.cpu.kernels.access import load, load_some, store_some
+from uwaga.ops.cpu.kernels.maths import activate
+from uwaga.ops.cpu.kernels.pointers import as_bytes, by_element, device, local_floats, per_word, portion, present, row
+from uwaga.ops.cpu.kernels.tiles import WORD_ROW, Tile, accumulate, add_scaled, on_tile, store_tile, whole_sums
+from uwaga.ops.cpu.kernels.vectors import fma, splat
+from uwaga.ops.cpu.layout import GROUP, Epilogue, Matrix, Panels, Pointer, Share
+from uwaga.ops.cpu.target import LANES, PANEL, ROWS
+
+SUMS = ROWS * PANEL
+AHEAD = 4096  # bytes by which prefetching leads a single pass over the weights
+BAND = 320 << 10  # bytes of activations that stay in L2 while the weights stream past
+
+
+@device
+def _float_sums(x: Pointer, stride: int, panel: Pointer, inputs: int, ahead: Pointer, pace: int, tile: Tile) -> Tile:
+    return accumulate(tile, x, stride, panel, inputs // per_word(panel), ahead, pace)
+
+
+@device
+def _int8_sums(x: Pointer, stride: int, panel: Pointer, inputs: int, ahead: Pointer, pace: int, tile: Tile) -> Tile:
+    notes = x + inputs
+    for at in range(0, inputs, GROUP):
+        words, whole = min(GROUP, inputs - at) // 4, whole_sums(tile, notes + 4, stride)
+        whole = accumulate(whole, x + at, stride, panel + at * PANEL, words, ahead + at // 4 * pace, pace)
+        tile = add_scaled(tile, whole, notes, stride)
+        notes = notes + 8
+    return tile
+
+
+_sums = by_element(int8=_int8_sums, floats=_float_sums)
+
+
+@on_tile
+@device
+def _multiply(
+    tile: Tile, x: Pointer, stride: int, panel: Pointer, inputs: int, ahead: Pointer, pace: int, sums: Pointer
+) -> None:
+    store_tile(sums, PANEL, _sums(x, stride, panel, inputs, ahead, pace, tile))
+
+
+@device
+def _finish(sums: Pointer, first: int, rows: int, weight: Panels, panel: int, then: Epilogue, out: Matrix) -> None:
+    """Turns a tile's sums into output, a register's width at a time."""
+    at = panel * PANEL
+    scale_low, scale_high, bias_low, bias_high = splat(1, LANES), splat(1, LANES), splat(0, LANES), splat(0, LANES)
+    if present(weight.scales):
+        scale_low, scale_high = load(weight.scales + at, LANES), load(weight.scales + (at + LANES), LANES)
+    if present(then.bias):
+        bias_low, bias_high = load(then.bias + at, LANES), load(then.bias + (at + LANES), LANES)
+    for half in range(1 if weight.gated else 2):
+        column = panel * LANES if weight.gated else at + half * LANES
+        scale, bias = (scale_high, bias_high) if half else (scale_low, bias_low)
+        for index in range(rows):
+            values = activate(fma(load(sums + (index * PANEL + half * LANES), LANES), scale, bias), then.activation)
+            if weight.gated:
+                values *= fma(load(sums + (index * PANEL + LANES), LANES), scale_high, bias_high)
+            values *= then.factor
+            if present(then.residual.data):
+                values += load_some(row(then.residual, first + index) + column, LANES, out.width - column)
+            store_some(row(out, first + index) + column, values, out.width - column)
+
+
+@device
+def product(share: Share, rows: Pointer, x: Matrix, weight: Panels, then: Epilogue, out: Matrix) -> None:
+    """Each job is one panel times one band of rows."""
+    sums, tiles = local_floats(SUMS), (rows[0] + ROWS - 1) // ROWS
+    per_panel = LANES if weight.gated else PANEL
+    panels = (out.width + per_panel - 1) // per_panel
+    most = max(4, BAND * per_word(x.data) // (4 * ROWS * x.stride))
+    bands = (tiles + most - 1) // most
+    for job in portion(share, bands * panels):
+        band, panel = job // panels, job % panels
+        first, last = tiles * band // bands, tiles * (band + 1) // bands
+        # Each of a band's tiles fetches its share of the next panel, so that memory and arithmetic overlap throughout.
+        weights, pace = row(weight.data, panel), (WORD_ROW + last - first - 1) // (last - first)
+        ahead = as_bytes(weights) + AHEAD if last - first == 1 else as_bytes(row(weight.data, panel + 1))
+        for tile in range(first, last):
+            count = min(ROWS, rows[0] - tile * ROWS)
+            _multiply(count, row(x, tile * ROWS), x.stride, weights, weight.inputs, ahead, pace, sums)
+            _finish(sums, tile * ROWS, count, weight, panel, then, out)
+            ahead = ahead + pace * (weight.inputs // per_word(weights))

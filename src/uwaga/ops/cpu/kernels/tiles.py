@@ -1,0 +1,150 @@
+"""The one inner loop of every product. A tile is a tuple of vectors in registers: PANEL sums for each of its rows.
+
+`_add_word` and the functions that it calls are the only ones that name an instruction.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+from uwaga.ops.cpu.kernels.access import BF16, I16, read, write
+from uwaga.ops.cpu.kernels.pointers import I8, I32, I64, as_bytes, call, device, emits, per_word, prefetch
+from uwaga.ops.cpu.kernels.vectors import F32, VectorType, like, multiply_add, repeat, shuffle
+from uwaga.ops.cpu.layout import Pointer
+from uwaga.ops.cpu.target import LANES, PANEL, ROWS, TARGET
+
+Tile: TypeAlias = Any
+WORDS = ir.VectorType(I32, PANEL)
+WORD_ROW = 4 * PANEL  # the bytes of a panel that one step of the loop reads
+
+
+def _dot_bytes(builder: Any, sums: Any, x: Any, w: Any) -> Any:
+    x, w = (builder.bitcast(each, ir.VectorType(I8, 4 * LANES)) for each in (x, w))
+    if TARGET.isa == "avx512":  # weights are unsigned here; the caller starts the sums at minus what that adds
+        return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, w, x)
+    if TARGET.isa == "avx2":  # |w| times x with w's sign: no factor passes 127, so no pair of products saturates
+        size, signed = (call(builder, "llvm.x86.avx2.psign.b", w.type, each, w) for each in (w, x))
+        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(I16, 2 * LANES), size, signed)
+        return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, pairs.type(1)))
+    products = builder.mul(*(builder.sext(each, like(w, I16)) for each in (x, w)))
+    for first in range(4):
+        picked = shuffle(builder, products, products, range(first, 4 * LANES, 4))
+        sums = builder.add(sums, builder.sext(picked, sums.type))
+    return sums
+
+
+def _dot_bfloats(builder: Any, sums: Any, x: Any, w: Any) -> Any:
+    x, w = (builder.bitcast(each, ir.VectorType(BF16, 2 * LANES)) for each in (x, w))
+    return call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", sums.type, sums, x, w)
+
+
+def _dot_floats(builder: Any, sums: Any, x: Any, w: Any) -> Any:
+    return multiply_add(builder, builder.bitcast(x, sums.type), builder.bitcast(w, sums.type), sums)
+
+
+def _each_row(builder: Any, tile: Any, change: Callable[[int, Any], Any]) -> Any:
+    for index in range(tile.type.count):
+        tile = builder.insert_value(tile, change(index, builder.extract_value(tile, index)), index)
+    return tile
+
+
+def _column(builder: Any, start: Any, stride: Any, index: int, element: Any) -> Any:
+    """The 32 bits at the start of row `index`, in every lane."""
+    return repeat(builder, read(builder, builder.gep(start, [builder.mul(stride, I64(index))]), element), PANEL)
+
+
+@intrinsic
+def _add_word(_: Any, tile: Any, x: Any, stride: Any, panel: Any) -> Any:
+    """Adds to each sum the products of one word of its channel with the same inputs of its row."""
+    dot = {8: _dot_bytes, 16: _dot_bfloats, 32: _dot_floats}[x.dtype.bitwidth]
+
+    def add(builder: Any, sums: Any, inputs: Any, stride: Any, weights: Any) -> Any:
+        def change(index: int, row: Any) -> Any:
+            operands = row, _column(builder, inputs, stride, index, I32), weights
+            registers = [[shuffle(builder, v, v, range(at, at + LANES)) for v in operands] for at in (0, LANES)]
+            return shuffle(builder, dot(builder, *registers[0]), dot(builder, *registers[1]), range(PANEL))
+
+        return _each_row(builder, sums, change)
+
+    def emit(builder: Any, sums: Any, inputs: Any, stride: Any, at: Any) -> Any:
+        weights = read(builder, at, WORDS)
+        if panel.dtype.bitwidth == x.dtype.bitwidth:
+            return add(builder, sums, inputs, stride, weights)
+        sums = add(builder, sums, inputs, stride, builder.shl(weights, WORDS(16)))  # bfloat16 is half of a float32
+        return add(builder, sums, builder.gep(inputs, [I64(1)]), stride, builder.and_(weights, WORDS(-1 << 16)))
+
+    return emits(tile(tile, x, types.int64, panel), emit)
+
+
+@device
+def accumulate(tile: Tile, x: Pointer, stride: int, panel: Pointer, words: int, ahead: Pointer, pace: int) -> Tile:
+    """tile + x @ panel, over some words. Meanwhile it prefetches from `ahead`, `pace` bytes for each word."""
+    for word in range(words):
+        prefetch(as_bytes(ahead) + word * pace)
+        if WORD_ROW > 64:
+            prefetch(as_bytes(ahead) + (word * pace + pace // 2))
+        tile = _add_word(tile, x + word * per_word(panel), stride, panel + word * PANEL * per_word(panel))
+    return tile
+
+
+@intrinsic(prefer_literal=True)
+def zeros(_: Any, rows: Any) -> Any:
+    kind = types.UniTuple(VectorType(F32, PANEL), rows.literal_value)
+    return emits(kind(rows), lambda *_: ir.ArrayType(kind.dtype.ir, kind.count)(None))
+
+
+@intrinsic
+def whole_sums(_: Any, tile: Any, starts: Any, stride: Any) -> Any:
+    """A tile of integers as large as `tile`. Each row starts from the int32 in its row of `starts`."""
+    kind = types.UniTuple(VectorType(I32, PANEL), tile.count)
+
+    def emit(builder: Any, _: Any, at: Any, stride: Any) -> Any:
+        empty = ir.ArrayType(WORDS, kind.count)(None)
+        return _each_row(builder, empty, lambda index, _: _column(builder, at, stride, index, I32))
+
+    return emits(kind(tile, starts, types.int64), emit)
+
+
+@intrinsic
+def add_scaled(_: Any, tile: Any, whole: Any, scales: Any, stride: Any) -> Any:
+    """tile + whole * the float32 in each row of `scales`."""
+
+    def emit(builder: Any, sums: Any, whole: Any, at: Any, stride: Any) -> Any:
+        def change(index: int, row: Any) -> Any:
+            floats = builder.sitofp(builder.extract_value(whole, index), row.type)
+            return multiply_add(builder, floats, _column(builder, at, stride, index, F32), row)
+
+        return _each_row(builder, sums, change)
+
+    return emits(tile(tile, whole, scales, types.int64), emit)
+
+
+@intrinsic
+def store_tile(_: Any, out: Any, stride: Any, tile: Any) -> Any:
+    def emit(builder: Any, at: Any, stride: Any, sums: Any) -> None:
+        for index in range(tile.count):
+            write(builder, builder.gep(at, [builder.mul(stride, I64(index))]), builder.extract_value(sums, index))
+
+    return emits(types.void(out, types.int64, tile), emit)
+
+
+def on_tile(function: Any) -> Any:
+    """Turns function(empty tile, ...) into function(rows, ...), which takes the smallest tile that holds the rows.
+
+    The tile may read and write up to ROWS rows, so every buffer has room for them.
+    """
+    half = ROWS // 2
+
+    @device
+    def fitted(rows: int, *arguments: Any) -> None:
+        if rows > half:
+            function(zeros(ROWS), *arguments)
+        elif rows > 1:
+            function(zeros(half), *arguments)
+        else:
+            function(zeros(1), *arguments)
+
+    return fitted

@@ -1,0 +1,132 @@
+"""How data lies in memory: the contract between the kernels and the Python that launches them.
+
+A kernel's arguments are numbers, arrays and the records below. Inside a kernel, an array of one dimension is a
+typed pointer (null if the array is empty), and one of two dimensions is a `Matrix`.
+
+Products read 32-bit *words*, each holding one float32, two bfloat16 or four int8 neighbours of the summed dimension.
+A *panel* is PANEL channels laid out as [words, PANEL]. Weights, keys and values are all stored as panels.
+"""
+
+from enum import IntEnum
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+Pointer: TypeAlias = Any
+Rows: TypeAlias = Any  # a NumPy array of two dimensions outside a kernel, and a `Matrix` inside
+
+BFLOAT16 = np.uint16  # NumPy has no bfloat16, so its bits stand in
+BLOCK = 64  # int8 values are mixed by a Hadamard transform of this size, which spreads outliers thin
+GROUP = 256  # int8 activations share one scale in each group of this many, so no other token can move it
+
+
+class Share(NamedTuple):
+    """Which part of a launch this call does. No two calls running at once have the same worker."""
+
+    part: int
+    parts: int
+    worker: int
+
+
+class Matrix(NamedTuple):
+    data: Pointer
+    stride: int  # in elements, from row to row
+    width: int
+
+
+class Panels(NamedTuple):
+    """A packed weight matrix."""
+
+    data: Rows  # a row for each panel
+    scales: Pointer  # int8 only: one for each channel
+    inputs: int  # the summed dimension, padded to whole words or blocks
+    gated: int  # if not 0, the number of gates: each panel holds LANES gates, then the LANES values they gate
+
+
+class Norm(NamedTuple):
+    gain: Pointer  # null for no norm
+    shift: Pointer
+    eps: float
+    centre: bool
+
+
+class Act(IntEnum):
+    none = 0
+    relu = 1
+    gelu = 2
+    gelu_tanh = 3
+    silu = 4
+
+
+class Epilogue(NamedTuple):
+    """What a product does to its sums: activation(sum + bias) * factor + residual."""
+
+    bias: Pointer
+    activation: int
+    factor: float
+    residual: Rows
+
+
+class Sequences(NamedTuple):
+    """The segments of a step."""
+
+    number: Pointer
+    first_rows: Pointer  # [number + 1]
+    positions: Pointer  # [tokens]
+    pages: Rows  # [number, pages]
+
+
+class Cache(NamedTuple):
+    """One layer's columns of the page pool. For each head, a page holds panels of keys and then panels of values."""
+
+    pages: Rows
+    heads: int
+    size: int
+    padded: int  # the size, in whole panels
+
+
+class Scoring(NamedTuple):
+    """Which keys a query sees, and how it weighs them."""
+
+    scale: float
+    causal: bool
+    window: int
+    slopes: Pointer
+
+
+class Setting(IntEnum):
+    """The columns of a table of draws."""
+
+    temperature = 0
+    top_k = 1
+    top_p = 2
+    min_p = 3
+    uniform = 4
+    penalty = 5
+    penalised = 6  # how many
+    biased = 7  # how many
+    forced = 8  # negative for none
+
+
+class Draws(NamedTuple):
+    settings: Rows
+    penalised: Rows
+    biased: Rows
+    biases: Rows
+
+
+class Control(IntEnum):
+    """The cells that threads share. The two counters only ever grow, and have a cache line to themselves."""
+
+    taken = 0
+    finished = 1
+    issued = 16
+    first = 17
+    launches = 18
+    parts = 19
+    workers = 20
+    tape = 21
+
+
+def round_up(number: int, multiple: int) -> int:
+    return -(-number // multiple) * multiple

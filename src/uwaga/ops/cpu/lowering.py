@@ -1,0 +1,222 @@
+"""Turns recorded ops into kernel launches, and gives each result a buffer that a dead result has left."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import DTypeLike
+from torch import Tensor
+
+from uwaga.config import Precision
+from uwaga.ops.batch import PAGE, KeyValues
+from uwaga.ops.cpu.launch import Launch
+from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, GROUP, Act, Cache, Epilogue, Norm, Scoring, Sequences, round_up
+from uwaga.ops.cpu.memory import Arena, Array, absent
+from uwaga.ops.cpu.target import ROWS, TARGET
+from uwaga.ops.cpu.weights import PackedWeights
+from uwaga.ops.symbols import Node, Symbol
+
+NO_ROWS = absent(dimensions=2)
+NO_NORM = Norm(absent(), absent(), 0.0, False)
+HALF_INPUTS = BFLOAT16 if TARGET.multiplies_bfloat16 else np.float32  # what meets bfloat16 in a product
+
+
+class Extent(NamedTuple):
+    rows: Array  # one cell, set before each replay
+    most: int
+
+
+class Inputs(NamedTuple):
+    """The arrays through which a runner describes a step to its tape."""
+
+    extents: dict[str, Extent]
+    indices: dict[str, Array]
+    sequences: Sequences
+    caches: dict[KeyValues, Cache]
+
+
+class Lowering:
+    """Has a method for each op, which takes the op's arguments and appends launches that fill `out`."""
+
+    def __init__(
+        self, inputs: Inputs, weights: PackedWeights, arena: Arena, precision: Precision, threads: int
+    ) -> None:
+        self.launches: list[Launch] = []
+        self._inputs, self._weights, self._arena = inputs, weights, arena
+        self._precision, self._threads = precision, threads
+        self._results: dict[Node, Array] = {}
+        self._spare: defaultdict[tuple[object, ...], list[Array]] = defaultdict(list)
+
+    def lower(self, nodes: list[Node]) -> Array:
+        """Returns the buffer of the last node."""
+        if self._precision == "int8" and "norm" in nodes[-1].arguments:
+            self._weights.smooth(nodes[-1].arguments["weight"])
+        readers = Counter(source for node in nodes for source in node.inputs())
+        for node in nodes:
+            if node.op == "input":
+                self._results[node] = self._inputs.indices[node.arguments["name"]]
+                continue
+            rows, most = self._inputs.extents[node.extent]
+            out = self._results[node] = self._take(np.float32, round_up(most, ROWS), node.width)
+            getattr(self, node.op)(rows, out, **node.arguments)
+            for source in node.inputs():
+                readers[source] -= 1
+                if not readers[source] and source.op != "input":
+                    self._give_back(self._results[source])
+        return self._results[nodes[-1]]
+
+    def embed(self, rows: Array, out: Array, ids: Symbol, table: Tensor) -> None:
+        small = ids.node.arguments["name"] != "tokens"
+        packed = self._weights.matrix(table, "float32" if small else self._precision)
+        with self._scratch(packed.panels.data.dtype, self._threads, round_up(packed.width, BLOCK)) as words:
+            source = {"ids": self._results[ids.node], "weight": packed.panels, "smoothing": packed.smoothing}
+            self._launch("packing.embed", rows=rows, **source, packed=words, out=out)
+
+    def gather(self, count: Array, out: Array, x: Symbol, rows: Symbol) -> None:
+        self._launch("rowwise.gather", rows=count, x=self._view(x), picks=self._results[rows.node], out=out)
+
+    def norm(self, rows: Array, out: Array, x: Symbol, **norm: Any) -> None:
+        size = x.shape[-1]
+        self._stage(rows, x, x.width // size, self._norm(**norm), out, size)
+
+    def linear(
+        self,
+        rows: Array,
+        out: Array,
+        x: Symbol,
+        weight: Tensor,
+        bias: Tensor | None,
+        norm: dict[str, Any] | None = None,
+        activation: str = "none",
+        gated: bool = False,
+        factor: float = 1.0,
+        residual: Symbol | None = None,
+    ) -> None:
+        gates = out.shape[1] if gated else 0
+        packed, normed = self._weights.matrix(weight, self._precision, gates), self._norm(**norm) if norm else NO_NORM
+        if packed.smoothing.size:
+            packed.smoothed = normed
+        inputs = packed.panels.inputs
+        dtype = {"float32": np.float32, "bfloat16": HALF_INPUTS, "int8": np.int8}[self._precision]
+        notes = 8 * -(-inputs // GROUP) if self._precision == "int8" else 0
+        then = Epilogue(self._weights.vector(bias, gates), Act[activation], factor, self._view(residual))
+        with self._scratch(dtype, len(out), inputs + notes) as staged:
+            if dtype == np.float32 and not norm and inputs == x.width:
+                staged = self._view(x)
+            else:
+                self._stage(rows, x, 1, normed, staged, inputs)
+            self._launch("product.product", rows=rows, x=staged, weight=packed.panels, then=then, out=out)
+
+    def activate(self, rows: Array, out: Array, x: Symbol, activation: str) -> None:
+        self._pointwise(rows, out, x, activation=Act[activation])
+
+    def scale(self, rows: Array, out: Array, x: Symbol, factor: float) -> None:
+        self._pointwise(rows, out, x, factor=factor)
+
+    def multiply(self, rows: Array, out: Array, x: Symbol, other: Symbol) -> None:
+        self._pointwise(rows, out, x, times=other)
+
+    def add(self, rows: Array, out: Array, x: Symbol, other: Symbol) -> None:
+        self._pointwise(rows, out, x, plus=other)
+
+    def sinusoids(
+        self,
+        rows: Array,
+        out: Array,
+        positions: Symbol,
+        frequencies: tuple[float, ...],
+        amplitude: float,
+        interleaved: bool,
+    ) -> None:
+        self._launch(
+            "rowwise.sinusoids",
+            rows=rows,
+            positions=self._results[positions.node],
+            frequencies=np.array(frequencies, np.float32),
+            amplitude=float(amplitude),
+            pairs=interleaved,
+            out=out,
+        )
+
+    def rotate(self, *_: object, **__: object) -> None:
+        raise TypeError("a rotation can be recorded only for the queries and keys of an attention, by the same angles")
+
+    def attend(
+        self,
+        rows: Array,
+        out: Array,
+        queries: Symbol,
+        keys: Symbol,
+        values: Symbol,
+        batch: object,
+        state: KeyValues,
+        scale: float,
+        causal: bool,
+        window: int | None,
+        slopes: tuple[float, ...] | None,
+        turn: Symbol | None = None,
+    ) -> None:
+        sequences, cache, turns = self._inputs.sequences, self._inputs.caches[state], self._view(turn)
+        context, stored = sequences.pages.shape[1] * PAGE, cache.pages.dtype
+        scoring = Scoring(float(scale), causal, min(window or context, context), np.array(slopes or (), np.float32))
+        with self._scratch(stored, self._threads, cache.padded) as key:
+            new = {"keys": self._view(keys), "values": self._view(values), "turns": turns}
+            self._launch("attention.remember", sequences=sequences, **new, cache=cache, scratch=key)
+        dtype, tiles = HALF_INPUTS if stored == BFLOAT16 else np.float32, self._threads * ROWS
+        with (
+            self._scratch(dtype, tiles, cache.padded) as prepared,
+            self._scratch(np.float32, tiles, context) as scores,
+            self._scratch(dtype, tiles, context) as weights,
+        ):
+            self._launch(
+                "attention.attend",
+                sequences=sequences,
+                queries=self._view(queries),
+                turns=turns,
+                cache=cache,
+                scoring=scoring,
+                scratch=(prepared, scores, weights),
+                out=out,
+            )
+
+    def _norm(self, gain: Tensor, shift: Tensor | None, eps: float, centre: bool, x: Symbol | None = None) -> Norm:
+        return Norm(self._weights.vector(gain), self._weights.vector(shift), float(eps), centre)
+
+    def _stage(self, rows: Array, x: Symbol, heads: int, norm: Norm, out: Array, padded: int) -> None:
+        self._launch("rowwise.stage", rows=rows, x=self._view(x), heads=heads, norm=norm, out=out, padded=padded)
+
+    def _pointwise(
+        self,
+        rows: Array,
+        out: Array,
+        x: Symbol,
+        activation: Act = Act.none,
+        factor: float = 1.0,
+        times: Symbol | None = None,
+        plus: Symbol | None = None,
+    ) -> None:
+        steps = {"activation": activation, "factor": factor, "times": self._view(times), "plus": self._view(plus)}
+        self._launch("rowwise.pointwise", rows=rows, x=self._view(x), **steps, out=out)
+
+    def _launch(self, kernel: str, /, **arguments: object) -> None:
+        self.launches.append(Launch(kernel, **arguments))
+
+    def _view(self, symbol: Symbol | None) -> Array:
+        return (
+            NO_ROWS if symbol is None else self._results[symbol.node][:, symbol.offset : symbol.offset + symbol.width]
+        )
+
+    def _take(self, dtype: DTypeLike, rows: int, width: int) -> Array:
+        spare = self._spare[np.dtype(dtype), rows, width]
+        return spare.pop() if spare else self._arena.rows(dtype, rows, width)
+
+    def _give_back(self, buffer: Array) -> None:
+        self._spare[(buffer.dtype, *buffer.shape)].append(buffer)
+
+    @contextmanager
+    def _scratch(self, dtype: DTypeLike, rows: int, width: int) -> Iterator[Array]:
+        buffer = self._take(dtype, rows, width)
+        yield buffer
+        self._give_back(buffer)

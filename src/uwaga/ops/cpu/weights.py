@@ -1,0 +1,116 @@
+"""A network's weights as the kernels hold them. Room is set aside while a tape is built, and filled by `load`."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+from torch import Tensor, nn
+
+from uwaga.config import Precision
+from uwaga.ops.cpu.launch import Launch
+from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, Norm, Panels, round_up
+from uwaga.ops.cpu.memory import Arena, Array, absent
+from uwaga.ops.cpu.target import LANES, PANEL, TARGET
+from uwaga.ops.cpu.threads import Tape
+from uwaga.ops.runner import Weights
+from uwaga.progress import progress
+
+WEIGHT_TYPES: dict[Precision, DTypeLike] = {
+    "float32": np.float32,
+    "bfloat16": BFLOAT16,
+    "int8": np.uint8 if TARGET.isa == "avx512" else np.int8,  # VNNI multiplies unsigned bytes by signed ones
+}
+
+
+@dataclass
+class Packed:
+    panels: Panels
+    width: int
+    smoothing: Array = field(default_factory=absent)  # what each column was multiplied by
+    smoothed: Norm | None = None  # the norm before it, whose output is divided by the same
+
+
+class PackedWeights:
+    def __init__(self, network: nn.Module, arena: Arena, threads: int) -> None:
+        self._names = {parameter: name for name, parameter in network.named_parameters()}
+        self._arena, self._threads = arena, threads
+        self._vectors: list[tuple[str, Array, int]] = []
+        self._matrices: dict[str, Packed] = {}
+
+    @property
+    def bytes(self) -> int:
+        matrices = sum(each.panels.data.nbytes + each.panels.scales.nbytes for each in self._matrices.values())
+        return int(matrices) + sum(array.nbytes for _, array, _ in self._vectors)
+
+    def vector(self, parameter: Tensor | None, gated: int = 0) -> Array:
+        """float32, padded with zeros to whole blocks. A gated product's bias is in the order of its panels."""
+        if parameter is None:
+            return absent()
+        array = self._arena.zeros(np.float32, round_up(len(parameter) + 2 * LANES * bool(gated), BLOCK))
+        self._vectors.append((self._names[parameter], array, gated))  # type: ignore[index]
+        return array
+
+    def matrix(self, parameter: Tensor, precision: Precision, gated: int = 0) -> Packed:
+        """Held once, however many ops read it."""
+        name = self._names[parameter]  # type: ignore[index]
+        if name not in self._matrices:
+            (channels, width), dtype = parameter.shape, WEIGHT_TYPES[precision]
+            inputs = round_up(width, BLOCK if precision == "int8" else 2 if precision == "bfloat16" else 1)
+            channels = 2 * round_up(gated, LANES) if gated else round_up(channels, PANEL)
+            data = self._arena.zeros(dtype, channels // PANEL, inputs * PANEL)
+            scales = self._arena.zeros(np.float32, channels) if precision == "int8" else absent()
+            self._matrices[name] = Packed(Panels(data, scales, inputs, gated), width)
+        return self._matrices[name]
+
+    def smooth(self, parameter: Tensor) -> Packed:
+        """Makes an int8 matrix take over the large gains of the norm before it, as in SmoothQuant (Xiao et al. 2022).
+
+        GPT-2's last norm blows a few channels up so far that their rounding error would drown all the rest.
+        """
+        packed = self.matrix(parameter, "int8")
+        packed.smoothing = self._arena.zeros(np.float32, packed.panels.inputs)
+        return packed
+
+    def load(self, weights: Weights) -> None:
+        for name, array, gated in self._vectors:
+            values = np.concatenate([block.float().numpy() for block in weights(name)])
+            if gated:
+                halves = np.pad(values.reshape(2, gated), ((0, 0), (0, -gated % LANES)))
+                values = halves.reshape(2, -1, LANES).swapaxes(0, 1).ravel()
+            array[: len(values)] = values
+        widest = round_up(max(packed.width for packed in self._matrices.values()), BLOCK)
+        scratch = Arena(huge=False).rows(np.float32, 3 * self._threads, widest).reshape(3, self._threads, widest)
+        with progress("Loading weights", self.bytes, "B") as advance:
+            for name, packed in self._matrices.items():
+                if packed.smoothed:
+                    _move_gains(packed.smoothed, packed)
+                first = 0
+                for block in weights(name):
+                    self._pack(block, first, packed, scratch)
+                    first += len(block)
+                advance(packed.panels.data.nbytes)
+
+    def _pack(self, block: Tensor, first: int, packed: Packed, scratch: Array) -> None:
+        source = block.view(torch.uint16).numpy() if block.dtype == torch.bfloat16 else block.float().numpy()
+        launch = Launch(
+            "packing.pack",
+            source=source[0, :1],
+            shape=source.shape,
+            strides=tuple(stride // source.itemsize for stride in source.strides),
+            first=first,
+            smoothing=packed.smoothing,
+            weight=packed.panels,
+            copies=scratch[0].view(source.dtype),
+            floats=scratch[1],
+            packed=scratch[2].view(packed.panels.data.dtype),
+        )
+        Tape([launch]).replay(self._threads, self._threads)
+
+
+def _move_gains(norm: Norm, packed: Packed) -> None:
+    gains = np.abs(norm.gain[: packed.panels.inputs])
+    typical = np.sort(gains[: packed.width])[packed.width // 2]
+    packed.smoothing[:] = np.clip(gains / (typical or 1), 1, 32)
+    for vector in (norm.gain, norm.shift):
+        vector /= packed.smoothing[: len(vector)]

@@ -1,0 +1,106 @@
+"""Turns what a caller gives into checked token ids, and waits for the engine's answers."""
+
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Future
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any, TypeVar
+
+from uwaga.engine import Engine
+from uwaga.errors import UwagaError, whole
+from uwaga.progress import progress
+from uwaga.text import Tokenizer
+from uwaga.text.literal import strings_in
+
+Item = TypeVar("Item")
+LONGEST_TOKEN = 256  # characters, far above any real average: text longer than the context in these is refused unread
+
+
+@dataclass(frozen=True)
+class Reader:
+    tokenizer: Tokenizer | None
+    vocabulary: int
+    context: int
+
+    def need_tokenizer(self) -> Tokenizer:
+        if self.tokenizer is None:
+            raise UwagaError("this model has no tokenizer.json, so it takes and gives only token ids; add that file")
+        return self.tokenizer
+
+    def prompt(self, prompt: Any) -> list[int]:
+        """From text or ids."""
+        if isinstance(prompt, str):
+            self._check_characters(len(prompt))
+            return self._fitting(self.need_tokenizer().encode(prompt) if prompt else [])
+        if not isinstance(prompt := plain(prompt), list):
+            raise UwagaError(f"a prompt is a string or a list of token ids, not {type(prompt).__name__}")
+        return self._fitting(prompt)
+
+    def conversation(self, messages: Any, tools: Any = None) -> list[int]:
+        """From messages, or from a string as one message by the user."""
+        messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        if tools is not None and not (isinstance(tools, list) and all(isinstance(tool, Mapping) for tool in tools)):
+            raise UwagaError("tools must be a list of JSON schemas, each a dict")
+        try:
+            self._check_characters(sum(map(len, strings_in([messages, tools]))))
+        except RecursionError:
+            raise UwagaError("the messages or tools are nested too deeply") from None
+        return self._fitting(self.need_tokenizer().encode_chat(messages, tools))
+
+    def token(self, name: str, token: object) -> int:
+        return whole(name, token, 0, self.vocabulary - 1)
+
+    def _check_characters(self, count: int) -> None:
+        if count > self.context * LONGEST_TOKEN:
+            raise UwagaError(f"the prompt has {count:,} characters, but the model's context is {self.context:,} tokens")
+
+    def _fitting(self, ids: list[Any]) -> list[int]:
+        if not ids:
+            raise UwagaError("the prompt is empty")
+        if len(ids) > self.context:
+            raise UwagaError(
+                f"the prompt has {len(ids):,} tokens, but the model's context is {self.context:,}; shorten it"
+            )
+        if set(map(type, ids)) == {int} and min(ids) >= 0 and max(ids) < self.vocabulary:
+            return list(ids)
+        return [self.token("a token id", token) for token in ids]
+
+
+def plain(value: Any) -> Any:
+    """Tensors, arrays and ranges as lists."""
+    if isinstance(value, range):
+        return list(value)
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def is_conversation(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping)
+
+
+def one_or_many(given: Any, read: Callable[[Any], Item], run: Callable[[list[Item]], list[Any]]) -> Any:
+    """One input gives one result. A list of inputs gives a list, and a mistake in it says which input it is in."""
+    given = plain(given)
+    if not isinstance(given, list) or not given or isinstance(plain(given[0]), Number | Mapping):
+        return run([read(given)])[0]
+    items = []
+    for number, each in enumerate(given, 1):
+        try:
+            items.append(read(each))
+        except UwagaError as error:
+            raise UwagaError(f"input {number} of {len(given)}: {error}") from None
+    return run(items)
+
+
+def finish(engine: Engine, sequences: Iterable[Any], futures: list[Future[Item]], doing: str) -> list[Item]:
+    """Submits sequences and waits for the futures. If the wait is broken off, as by Ctrl-C, they are cancelled."""
+    try:
+        engine.submit(sequences)
+        results = []
+        with progress(doing, len(futures), " texts") as advance:
+            for future in futures:
+                results.append(future.result())
+                advance(1)
+        return results
+    finally:
+        for future in futures:
+            future.cancel()

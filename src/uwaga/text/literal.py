@@ -1,0 +1,58 @@
+"""Encodes a conversation whose messages spell control tokens, keeping those as ordinary text."""
+
+import re
+import secrets
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import tokenizers
+
+
+class LiteralEncoder:
+    """Works on a copy of the tokenizer that knows each control token only by an alias that nobody can guess.
+
+    The prompt is still encoded in one piece, so spaces and merges around control tokens come out as usual.
+    """
+
+    def __init__(self, pipeline: tokenizers.Tokenizer) -> None:
+        self._pipeline = tokenizers.Tokenizer.from_str(pipeline.to_str())
+        self._pipeline.encode_special_tokens = True
+        self._aliases: dict[str, str] = {}
+        self._masks: dict[str, str] = {}
+        control = {at: token for at, token in pipeline.get_added_tokens_decoder().items() if token.special}
+        secret, stand_ins = secrets.token_hex(12), []
+        for at, token in control.items():
+            alias = self._aliases[token.content] = f"<{secret}a{at}>"
+            self._masks[token.content] = f"{secret}m{at}x"  # letters and digits, which tojson leaves alone
+            stand_ins.append(
+                tokenizers.AddedToken(alias, lstrip=token.lstrip, rstrip=token.rstrip, normalized=token.normalized)
+            )
+        self._pipeline.add_tokens(stand_ins)
+        self._real_ids = {self._pipeline.token_to_id(self._aliases[token.content]): at for at, token in control.items()}
+        self._control = re.compile("|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))))
+        self._mask = re.compile(rf"{secret}m(\d+)x")
+        self._contents = {at: token.content for at, token in control.items()}
+
+    def encode(self, render: Callable[[Any], str], content: Any) -> list[int]:
+        masked = _change_strings(content, lambda text: self._control.sub(lambda found: self._masks[found[0]], text))
+        aliased = self._control.sub(lambda found: self._aliases[found[0]], render(masked))
+        prompt = self._mask.sub(lambda found: self._contents[int(found[1])], aliased)
+        return [
+            self._real_ids.get(token, token) for token in self._pipeline.encode(prompt, add_special_tokens=False).ids
+        ]
+
+
+def strings_in(value: Any) -> Iterator[str]:
+    found: list[str] = []
+    _change_strings(value, found.append)
+    return iter(found)
+
+
+def _change_strings(value: Any, change: Callable[[str], Any]) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, Mapping):
+        return {_change_strings(key, change): _change_strings(each, change) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_change_strings(each, change) for each in value]
+    return value

@@ -1,0 +1,54 @@
+"""Turns tokens into text as they come: whole characters only, and nothing that may be part of a stop string."""
+
+from collections.abc import Sequence
+
+from uwaga.text.tokenizer import Tokenizer
+
+BROKEN = "\ufffd"  # what the bytes of an unfinished character decode to
+LEAD = 4  # tokens that one character can span
+
+
+class TextStream:
+    """Decodes each token after a few earlier ones, since a leading space or half a character depends on them."""
+
+    def __init__(self, tokenizer: Tokenizer, before: Sequence[int] = (), stops: Sequence[str] = ()) -> None:
+        """`before` is the prompt, if the text is to continue it."""
+        self.stopped = False
+        self._tokenizer, self._stops, self._held = tokenizer, stops, ""
+        words = [token for token in before[-8 * LEAD :] if token not in tokenizer.control_ids]
+        windows = (words[-count:] for count in range(LEAD, 2 * LEAD))
+        self._window = next((each for each in windows if not tokenizer.spell(each).startswith(BROKEN)), words)
+        self._seen = tokenizer.spell(self._window).rstrip(BROKEN)  # the window's text that has been dealt with
+        self._fresh: list[int] = []  # the window's tokens since it last ended on a whole character
+
+    def push(self, token: int) -> str:
+        """The text that this token releases."""
+        if token in self._tokenizer.control_ids:
+            return ""
+        self._window.append(token)
+        self._fresh.append(token)
+        spelled = self._tokenizer.spell(self._window)
+        whole = spelled.rstrip(BROKEN)
+        if whole.startswith(self._seen):
+            new, self._seen = whole[len(self._seen) :], whole
+        else:  # a decoder that falls back on bytes spoils a whole run of them until the last character is complete
+            new = self._tokenizer.spell(self._fresh) if whole == spelled else ""
+        if new and whole == spelled:
+            self._window, self._fresh = self._fresh, []
+            self._seen = self._tokenizer.spell(self._window).rstrip(BROKEN)
+        return self._release(new) if self._stops else new
+
+    def finish(self) -> str:
+        """What was held back for a stop string that never came. An unfinished character is dropped."""
+        held, self._held = self._held, ""
+        return held
+
+    def _release(self, new: str) -> str:
+        text = self._held + new
+        if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
+            self.stopped, self._held = True, ""
+            return text[: min(found)]
+        starts = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self._stops))
+        cut = next(starts, len(text))
+        self._held = text[cut:]
+        return text[:cut]

@@ -1,0 +1,104 @@
+"""A checkpoint's tokenizer. The pipeline in tokenizer.json decides, whatever class the other files name."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import tokenizers
+
+from uwaga.errors import UwagaError, whole
+from uwaga.text.literal import LiteralEncoder, strings_in
+from uwaga.text.template import ChatTemplate, Message, checked_messages
+
+NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
+TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+class Tokenizer:
+    """Never changes once made, so threads may share it."""
+
+    def __init__(self, pipeline: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:
+        self._pipeline = pipeline
+        pipeline.no_truncation()
+        pipeline.no_padding()
+        self._named = {name: _content(settings[name]) for name in NAMED_TOKENS if settings.get(name)}
+        _add_tokens(pipeline, settings, self._named.values())
+        self._templates = settings.get("chat_template")
+        self.control_ids = frozenset(at for at, token in pipeline.get_added_tokens_decoder().items() if token.special)
+        self.end_id: int | None = pipeline.token_to_id(self._named["eos_token"]) if "eos_token" in self._named else None
+
+    @classmethod
+    def from_files(cls, files: Mapping[str, bytes]) -> Self | None:
+        """From the contents of a checkpoint's files. None if they describe no tokenizer that we read."""
+        name = "tokenizer_config.json"
+        try:
+            settings = {**json.loads(files.get(name, b"{}"))}
+            if (name := "special_tokens_map.json") in files and "added_tokens_decoder" not in settings:
+                settings |= json.loads(files[name])
+            if (name := "chat_template.jinja") in files:
+                settings["chat_template"] = files[name].decode("utf-8-sig")
+            if (name := "tokenizer.json") in files:
+                return cls(tokenizers.Tokenizer.from_str(files[name].decode("utf-8-sig")), settings)
+        except Exception as error:  # the tokenizers library raises nothing narrower
+            raise UwagaError(f"the checkpoint's {name} is cut off or damaged: {error}") from error
+        return None
+
+    def encode(self, text: str) -> list[int]:
+        """Ids, with the start token if the tokenizer adds one. Control tokens written in the text count as such."""
+        return self._encode(text, framed=True)
+
+    def decode(self, ids: Iterable[int], keep_control: bool = False) -> str:
+        """Ids that the tokenizer lacks, as in a padded vocabulary, give no text."""
+        checked = [
+            whole("a token id", token, 0, 2**32 - 1) for token in (ids.tolist() if hasattr(ids, "tolist") else ids)
+        ]
+        return str(self._pipeline.decode(checked, skip_special_tokens=not keep_control))
+
+    def spell(self, ids: Sequence[int]) -> str:
+        """`decode` for ids that are known to be sound."""
+        return str(self._pipeline.decode(ids))
+
+    def encode_chat(self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] | None = None) -> list[int]:
+        """The prompt for the assistant's next turn. Only the template emits control tokens, never a message."""
+        content = {"messages": checked_messages(messages), "tools": tools}
+        if any(not self.control_ids.isdisjoint(self._encode(text, framed=False)) for text in strings_in(content)):
+            return self._literal.encode(self._template.render, content)
+        return self._encode(self._template.render(content), framed=False)
+
+    def _encode(self, text: str, framed: bool) -> list[int]:
+        if not isinstance(text, str):
+            raise UwagaError(f"only a string can be encoded, not {type(text).__name__}")
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            raise UwagaError(
+                f"the text is not valid Unicode at character {error.start}; was it read as UTF-8?"
+            ) from error
+        return list(self._pipeline.encode(text, add_special_tokens=framed).ids)
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        if not self._templates:
+            raise UwagaError("this model has no chat template, so it was not trained to chat; use generate")
+        return ChatTemplate(self._templates, self._named)
+
+    @cached_property
+    def _literal(self) -> LiteralEncoder:
+        return LiteralEncoder(self._pipeline)
+
+
+def _content(token: str | Mapping[str, Any]) -> str:
+    return token if isinstance(token, str) else str(token["content"])
+
+
+def _add_tokens(pipeline: tokenizers.Tokenizer, settings: Mapping[str, Any], named: Iterable[str]) -> None:
+    """Takes in the tokens that only tokenizer_config.json lists, or marks as special."""
+    for at, token in sorted((int(at), token) for at, token in settings.get("added_tokens_decoder", {}).items()):
+        if pipeline.id_to_token(at) is None and at == pipeline.get_vocab_size():
+            flags = {flag: token[flag] for flag in TOKEN_FLAGS if flag in token}
+            pipeline.add_tokens([tokenizers.AddedToken(token["content"], **flags)])
+    added = {token.content for token in pipeline.get_added_tokens_decoder().values()}
+    pipeline.add_special_tokens(
+        [name for name in named if name not in added and pipeline.token_to_id(name) is not None]
+    )
