@@ -1,54 +1,54 @@
-"""The four standard workloads, for any engine that can continue a batch of prompts."""
+"""The four standard workloads, timed on any engines that can continue a batch of prompts."""
 
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from itertools import product
 
+from uwaga.errors import UwagaError
 from uwaga.model import Model
 from uwaga.progress import progress
 
-Generate = Callable[[list[list[int]], int], object]
-"""Continues each prompt greedily by exactly that many tokens."""
+Timed = Callable[[list[list[int]], int], float]
+"""Continues each prompt greedily by exactly that many tokens, and returns the seconds that it took."""
 
 PROMPT, NEW, STREAMS, PREFILL = 128, 64, 16, 512
 
 
 def measure(model: Model, rounds: int = 3) -> dict[str, float]:
-    def generate(prompts: list[list[int]], count: int) -> object:
-        return model.generate(prompts, max_tokens=count, temperature=0, ignore_eos=True)
+    def timed(prompts: list[list[int]], count: int) -> float:
+        started = time.perf_counter()
+        model.generate(prompts, max_tokens=count, temperature=0, ignore_eos=True)
+        return time.perf_counter() - started
 
-    return speeds(generate, model.config.vocabulary, model.config.context, rounds)
+    if model.config.context <= PREFILL:
+        raise UwagaError(f"timing needs a context of over {PREFILL} tokens, and the model's is {model.config.context}")
+    return speeds({"": timed}, model.config.vocabulary, rounds)[""]
 
 
-def speeds(generate: Generate, vocabulary: int, context: int, rounds: int) -> dict[str, float]:
-    """Tokens a second, from the best of some rounds. Every prompt is new, so no engine finds a prefix."""
-    chance, shrink = random.Random(), max(1, -(-(PREFILL + 1) // context))
-    prompt, new, prefill = (max(1, size // shrink) for size in (PROMPT, NEW, PREFILL))
-    jobs = [
-        (1, prompt, 1),
-        (1, prompt, new + 1),
-        (STREAMS, prompt, 1),
-        (STREAMS, prompt, new + 1),
-        (STREAMS, prompt, new),
-        (1, prefill, 1),
-    ]
-    times: dict[tuple[int, int, int], list[float]] = {job: [] for job in jobs}
+def speeds(engines: Mapping[str, Timed], vocabulary: int, rounds: int) -> dict[str, dict[str, float]]:
+    """Tokens a second, from the best of some rounds. Engines take turns, and no prompt repeats, so none is cached."""
+    decoding = product((1, STREAMS), [PROMPT], (1, NEW + 1))
+    jobs = [*decoding, (STREAMS, PROMPT, NEW), (1, PREFILL, 1)]
+    best = {name: dict.fromkeys(jobs, float("inf")) for name in engines}
     with progress("Timing", rounds * len(jobs), " runs") as advance:
-        for streams, length, count in jobs * rounds:
-            prompts = [chance.choices(range(vocabulary), k=length) for _ in range(streams)]
-            started = time.perf_counter()
-            generate(prompts, count)
-            times[streams, length, count].append(time.perf_counter() - started)
+        for job in jobs * rounds:
+            streams, length, count = job
+            prompts = [random.SystemRandom().choices(range(vocabulary), k=length) for _ in range(streams)]
+            for name, timed in engines.items():
+                best[name][job] = min(best[name][job], timed(prompts, count))
             advance(1)
-    best = {job: min(each) for job, each in times.items()}
+    return {name: _rates(seconds) for name, seconds in best.items()}
 
+
+def _rates(seconds: Mapping[tuple[int, int, int], float]) -> dict[str, float]:
     def decoding(streams: int) -> float:
-        """What `new` more tokens add to the time for the prompts and their first tokens."""
-        return streams * new / (best[streams, prompt, new + 1] - best[streams, prompt, 1])
+        """By the time that more tokens add to that of the prompts and their first tokens."""
+        return streams * NEW / (seconds[streams, PROMPT, NEW + 1] - seconds[streams, PROMPT, 1])
 
     return {
         "one stream": decoding(1),
         f"{STREAMS} streams": decoding(STREAMS),
-        f"{STREAMS} requests, end to end": STREAMS * new / best[STREAMS, prompt, new],
-        f"prefill of {prefill}": prefill / best[1, prefill, 1],
+        "end to end": STREAMS * NEW / seconds[STREAMS, PROMPT, NEW],
+        "prefill": PREFILL / seconds[1, PREFILL, 1],
     }

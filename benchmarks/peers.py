@@ -1,0 +1,114 @@
+"""Installs the peers under .peers/, and converts models to their formats. Each step is done once."""
+
+import os
+import shutil
+import subprocess
+import sys
+import tarfile
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+PEERS = ROOT / ".peers"
+PYTHON = str(PEERS / "run/bin/python")
+RUN = ["torch", "transformers", "openvino-genai==2026.4.1.0", "ctranslate2==4.9.5", "sentencepiece", "protobuf"]
+EXPORT = [
+    "torch==2.13.0",
+    "optimum-intel==2.4.0",
+    "nncf==3.4.0",
+    "openvino==2026.4.1",
+    "openvino-tokenizers==2026.4.1.0",
+]
+LLAMA_CPP = "llama-cpp-python==0.3.38"
+QUIET = {"CI": "true"}  # keeps OpenVINO's tools from sending usage statistics
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def _run(*command, **environment):
+    print("+", *command, file=sys.stderr, flush=True)
+    done = subprocess.run(
+        command, env=os.environ | QUIET | environment, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    )
+    if done.returncode:
+        raise RuntimeError(done.stdout[-4000:])
+
+
+def install():
+    """llama.cpp is built from source for this processor, since prebuilt ones are several times slower."""
+    if (PEERS / "installed").exists():
+        return
+    for name in ("run", "export"):  # the exporter for OpenVINO wants an older transformers
+        _run(sys.executable, "-m", "venv", PEERS / name)
+    _run(PYTHON, "-m", "pip", "install", "-c", ROOT / "constraints.txt", *RUN)
+    _run(PEERS / "export/bin/pip", "install", *EXPORT)
+    _run(PEERS / "export/bin/pip", "uninstall", "-y", "torchvision")  # unused, and it can clash with the build of torch
+    _run(
+        PYTHON,
+        "-m",
+        "pip",
+        "download",
+        "--no-deps",
+        "--no-binary",
+        "llama-cpp-python",
+        "-d",
+        PEERS / "source",
+        LLAMA_CPP,
+    )
+    (archive,) = (PEERS / "source").glob("*.tar.gz")
+    with tarfile.open(archive) as source:
+        source.extractall(PEERS / "source", filter="data")
+    _run(PYTHON, "-m", "pip", "install", "--no-cache-dir", archive, CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF")
+    (PEERS / "installed").touch()
+
+
+def _once(target, make):
+    """Calls make(path), and gives the result its name only when it is whole."""
+    if not target.exists():
+        unfinished = target.with_name(f"unfinished-{target.name}")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        make(unfinished)
+        unfinished.rename(target)
+    return target
+
+
+def folder(name):
+    """A model as transformers saves it. "1b" is a LLaMA of a billion seeded random weights."""
+
+    def make(path):
+        import torch
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+        from uwaga.checkpoint.hub import locate
+
+        if name == "1b":
+            shape = {"hidden_size": 1920, "intermediate_size": 8192, "num_hidden_layers": 16, "initializer_range": 0.02}
+            config = AutoConfig.from_pretrained(SMALL, num_attention_heads=30, num_key_value_heads=10, **shape)
+            torch.manual_seed(0)
+            model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
+        else:
+            model = AutoModelForCausalLM.from_pretrained(name)
+        model.save_pretrained(path)
+        AutoTokenizer.from_pretrained(SMALL if name == "1b" else name).save_pretrained(path)
+        shutil.copy(locate(SMALL if name == "1b" else name) / "tokenizer.json", path)  # llama.cpp knows it by its hash
+
+    return _once(PEERS / "models" / name.replace("/", "--") / "original", make)
+
+
+def gguf(source, kind):
+    (script,) = PEERS.glob("source/*/vendor/llama.cpp/convert_hf_to_gguf.py")
+    return _once(
+        source.with_name(f"{kind}.gguf"), lambda out: _run(PYTHON, script, source, "--outtype", kind, "--outfile", out)
+    )
+
+
+def openvino(source, kind):
+    command = [PEERS / "export/bin/optimum-cli", "export", "openvino", "--task", "text-generation-with-past"]
+    return _once(
+        source.with_name(f"openvino-{kind}"),
+        lambda out: _run(*command, "--model", source, "--weight-format", kind, out),
+    )
+
+
+def ctranslate2(source):
+    command = [PEERS / "run/bin/ct2-transformers-converter", "--model", source, "--quantization", "int8"]
+    return _once(source.with_name("ctranslate2"), lambda out: _run(*command, "--output_dir", out))

@@ -1,0 +1,77 @@
+"""One engine in a process of its own, so that its threads and its peak memory are its own too."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks import engines
+from benchmarks.peers import QUIET
+
+
+class Worker:
+    """The driver's end. Requests and answers are lines of JSON."""
+
+    def __init__(self, python, engine, **settings):
+        self._log = tempfile.TemporaryFile("w+")  # noqa: SIM115
+        command = [python, "-m", "benchmarks.worker", engine, json.dumps(settings)]
+        # Settings that hold BLAS to an older processor would slow a peer unfairly.
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("OPENBLAS_")}
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": self._log}
+        self._process = subprocess.Popen(
+            command, text=True, env=environment | QUIET, cwd=Path(__file__).parents[1], **pipes
+        )
+        self.timed([[5] * 8], 2)
+
+    def ask(self, *request):
+        print(json.dumps(request), file=self._process.stdin, flush=True)
+        if not (answer := self._process.stdout.readline()):
+            self._log.seek(0)
+            raise RuntimeError(f"{self._process.args} failed:\n{self._log.read()[-3000:]}")
+        return json.loads(answer)
+
+    def timed(self, prompts, count):
+        time.sleep(0.25)  # the last engine's threads spin for up to 200 ms before they sleep
+        return self.ask("generate", prompts, count)
+
+    def logits(self, ids):
+        with tempfile.TemporaryDirectory() as folder:
+            self.ask("logits", ids, f"{folder}/logits.npy")
+            return np.load(f"{folder}/logits.npy")
+
+    def close(self):
+        self._process.stdin.close()
+        self._process.wait()
+
+
+def _answer(engine, request):
+    match request:
+        case ["generate", prompts, count]:
+            started = time.perf_counter()
+            new = engine.generate(prompts, count)
+            seconds = time.perf_counter() - started
+            if [len(each) for each in new] != [count] * len(prompts):
+                raise RuntimeError(f"asked for {count} tokens each, and got {[len(each) for each in new]}")
+            return seconds
+        case ["logits", ids, file]:
+            return np.save(file, engine.logits(ids))
+        case ["facts"]:
+            status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
+            return {"peak_bytes": int(status["VmHWM"].split()[0]) * 1024, **getattr(engine, "facts", dict)()}
+
+
+def main():
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # some engines chatter on standard output
+    engine = getattr(engines, sys.argv[1])(**json.loads(sys.argv[2]))
+    for line in sys.stdin:
+        print(json.dumps(_answer(engine, json.loads(line))), file=answers, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+"""The engine on the plain PyTorch ops: on the CPU, and on a GPU where there is one."""
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM
+
+import uwaga
+from tests.families.cases import CASES
+from tests.support import error, random_ids, reference
+from uwaga.checkpoint import Checkpoint
+from uwaga.engine import Engine
+from uwaga.nn import Network
+from uwaga.ops.eager import EagerRunner
+from uwaga.ops.runner import Capacity
+
+IDS = random_ids(150)
+CUDA = pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+pytestmark = pytest.mark.parametrize("device", ["cpu", CUDA])
+
+
+def load(folder, device, precision="float32"):
+    if device == "cuda":
+        return uwaga.load(folder, device=device, precision=precision, step_tokens=37, cache_tokens=192)
+    source = Checkpoint(folder)
+    runner = EagerRunner(
+        Network.outline(source.config), source.config, precision, Capacity(37, pages=6), torch.device(device)
+    )
+    runner.load(source.blocks)
+    return uwaga.Model(source, None, Engine(runner), precision)
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_logits_equal_transformers(device, case, tmp_path):
+    family, settings = CASES[case]
+    theirs = reference(family, **settings)
+    theirs.save_pretrained(tmp_path)
+    assert error(load(tmp_path, device).logits(IDS), theirs(torch.tensor([IDS])).logits[0]) < 1e-4
+
+
+def test_bfloat16_loses_about_what_it_does_in_transformers(device, tiny_folder):
+    exact = reference()(torch.tensor([IDS])).logits[0]
+    rounded = AutoModelForCausalLM.from_pretrained(tiny_folder, dtype=torch.bfloat16)(torch.tensor([IDS])).logits[0]
+    assert (load(tiny_folder, device, "bfloat16").logits(IDS) - exact).norm() < 1.1 * (rounded - exact).norm()
+
+
+def test_forked_and_preempted_samples_are_the_models(device, tiny_folder):
+    model, theirs, prompts = load(tiny_folder, device), reference(), [IDS[:40], IDS[:70], IDS[:3]]
+    options = {"max_tokens": 40, "top_k": 5, "repetition_penalty": 1.2, "seed": 1, "ignore_eos": True}
+    for prompt, samples in zip(prompts, model.generate(prompts, n=3, **options), strict=True):
+        assert len({tuple(sample.tokens) for sample in samples}) == 3
+        for sample in samples:
+            logprobs = theirs(torch.tensor([prompt + sample.tokens])).logits[0, len(prompt) - 1 : -1].log_softmax(-1)
+            assert error(torch.tensor(sample.logprobs), logprobs[range(40), sample.tokens]) < 1e-4
+    assert model.engine.scheduler.counters.preemptions > 0
+
+
+def test_the_engine_follows_training(device, tiny_folder):
+    model, ids = load(tiny_folder, device), torch.tensor(IDS, device=device)
+    before, network = model.logits(IDS), model.network.to(device)
+    torch.nn.functional.cross_entropy(network(ids[:-1]), ids[1:]).backward()
+    torch.optim.SGD(network.parameters(), lr=0.5).step()
+    assert error(model.logits(IDS), network(ids).cpu()) < 1e-4 < error(model.logits(IDS), before)

@@ -1,0 +1,43 @@
+"""Each family, with each setting that changes its arithmetic."""
+
+TRAINED = {"original_max_position_embeddings": 50, "factor": 4.0, "rope_theta": 500.0}
+LLAMA3 = {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0, **TRAINED}
+WINDOWS = {"use_sliding_window": True, "sliding_window": 33, "max_window_layers": 1}
+MULTIPLIERS = {
+    "embedding_multiplier": 12.0,
+    "attention_multiplier": 0.1,
+    "residual_multiplier": 0.22,
+    "logits_scaling": 8.0,
+}
+
+CASES = {
+    "gpt2": ("gpt2", {}),
+    "gpt2-untied-relu": ("gpt2", {"tie_word_embeddings": False, "activation_function": "relu", "n_inner": 77}),
+    "gpt2-scaled": ("gpt2", {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True}),
+    "llama": ("llama", {}),
+    "llama-mha-tied": ("llama", {"num_key_value_heads": 6, "tie_word_embeddings": True, "hidden_act": "gelu"}),
+    "llama-mqa-biased": ("llama", {"num_key_value_heads": 1, "attention_bias": True, "mlp_bias": True, "head_dim": 80}),
+    "llama-linear": ("llama", {"rope_parameters": {"rope_type": "linear", "factor": 3.0, "rope_theta": 500.0}}),
+    "llama-llama3": ("llama", {"rope_parameters": LLAMA3}),
+    "llama-yarn": ("llama", {"rope_parameters": {"rope_type": "yarn", **TRAINED}}),
+    "llama-yarn-tuned": (
+        "llama",
+        {
+            "rope_parameters": {
+                "rope_type": "yarn",
+                "truncate": False,
+                "beta_fast": 4.0,
+                "mscale": 2.0,
+                "mscale_all_dim": 0.5,
+                **TRAINED,
+            }
+        },
+    ),
+    "mistral": ("mistral", {"sliding_window": 20}),
+    "mistral-no-window": ("mistral", {"sliding_window": None}),
+    "qwen2": ("qwen2", {}),
+    "qwen2-windows": ("qwen2", WINDOWS),
+    "qwen3": ("qwen3", {"head_dim": 20, "tie_word_embeddings": True}),
+    "qwen3-windows": ("qwen3", {"attention_bias": True, **WINDOWS}),
+    "granite": ("granite", {"tie_word_embeddings": True, **MULTIPLIERS}),
+}
