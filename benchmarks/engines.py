@@ -25,10 +25,19 @@ class Uwaga:
         return self.model.logits(ids).numpy()
 
     def facts(self):
+        from uwaga.nn import Network
+
         runner, counters = self.model.engine.runner, self.model.engine.scheduler.counters
         if counters.reused_tokens:
             raise RuntimeError("a timed prompt was found in the prefix cache")
-        return {"weight_bytes": runner.weight_bytes, "page_bytes": counters.most_pages * runner.page_bytes}
+        network = Network.outline(self.model.config)
+        return {
+            "weight_bytes": runner.weight_bytes,
+            "page_bytes": counters.most_pages * runner.page_bytes,
+            "vocabulary": self.model.config.vocabulary,
+            "parameters": sum(each.numel() for each in network.parameters()),
+            "block_parameters": sum(each.numel() for each in network.blocks.parameters()),
+        }
 
 
 class Transformers:

@@ -17,6 +17,7 @@ from uwaga.errors import UwagaError, whole
 from uwaga.nn import Network
 from uwaga.ops.batch import pages_for
 from uwaga.ops.cpu.runner import CpuRunner
+from uwaga.ops.cpu.threads import MAX_THREADS
 from uwaga.ops.eager import EagerRunner, fill
 from uwaga.ops.runner import Capacity, Runner
 from uwaga.results import Completion
@@ -53,7 +54,7 @@ def load(
     if precision not in (precisions := ("auto", *get_args(Precision))):
         raise UwagaError(f"the precision {precision!r} is not supported; choose one of {', '.join(precisions)}")
     place = _device(device)
-    workers = machine.threads() if threads is None else whole("threads", threads, 1, 1024)
+    workers = min(machine.threads(), MAX_THREADS) if threads is None else whole("threads", threads, 1, MAX_THREADS)
     pages = None if cache_tokens is None else pages_for(whole("cache_tokens", cache_tokens, 1))
     capacity = Capacity(whole("step_tokens", step_tokens, 1, 16384), pages=pages)
     source = Checkpoint(name, revision)

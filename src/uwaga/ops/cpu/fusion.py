@@ -13,6 +13,11 @@ EPILOGUE = ("activation", "factor", "residual")  # in the order that a product a
 
 
 def fuse(result: Node) -> None:
+    _absorb(result)
+    _gather_early(result)
+
+
+def _absorb(result: Node) -> None:
     nodes = in_order(result)
     readers = Counter(source for node in nodes for source in node.inputs())
 
@@ -47,6 +52,27 @@ def fuse(result: Node) -> None:
                 if queries.op == keys.op == "rotate" and queries.arguments["turn"] == keys.arguments["turn"]:
                     unturned = {"queries": queries.arguments["x"], "keys": keys.arguments["x"]}
                     node.arguments |= {**unturned, "turn": keys.arguments["turn"]}
+
+
+def _gather_early(result: Node) -> None:
+    """Moves a gather before the products that only it reads: the last block finishes just the rows that need logits."""
+    nodes = in_order(result)
+    readers = {node: set[Node]() for node in nodes}
+    for node in nodes:
+        for source in node.inputs():
+            readers[source].add(node)
+    for gather in [node for node in nodes if node.op == "gather" and node.width == node.arguments["x"].node.width]:
+        moved, rows = [gather], gather.arguments["rows"]
+        for node in reversed(nodes):
+            if node.op in ("linear", "norm") and readers[node] and readers[node].issubset(moved):
+                moved.append(node)
+        for node in moved[1:]:
+            node.extent = gather.extent
+            for name, value in node.arguments.items():
+                if isinstance(value, Symbol) and value.node not in moved:
+                    node.arguments[name] = value.record("gather", x=value, rows=rows)
+        if moved[1:]:
+            gather.op, gather.arguments = moved[1].op, moved[1].arguments
 
 
 def _gates(gate: Symbol, value: Symbol) -> bool:

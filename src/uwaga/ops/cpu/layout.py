@@ -16,6 +16,7 @@ Pointer: TypeAlias = Any
 Rows: TypeAlias = Any  # a NumPy array of two dimensions outside a kernel, and a `Matrix` inside
 
 BFLOAT16 = np.uint16  # NumPy has no bfloat16, so its bits stand in
+CELL = 16  # int64s from one counter that threads share to the next, so that none shares a cache line
 BLOCK = 64  # int8 values are mixed by a Hadamard transform of this size, which spreads outliers thin
 GROUP = 256  # int8 activations share one scale in each group of this many, so no other token can move it
 
@@ -115,17 +116,14 @@ class Draws(NamedTuple):
     biases: Rows
 
 
-class Control(IntEnum):
-    """The cells that threads share. The two counters only ever grow, and have a cache line to themselves."""
+class Job(NamedTuple):
+    """One replay of a tape."""
 
-    taken = 0
-    finished = 1
-    issued = 16
-    first = 17
-    launches = 18
-    parts = 19
-    workers = 20
-    tape = 21
+    tape: int  # the address of its table of (function, arguments)
+    launches: int
+    parts: int
+    workers: int
+    first: int  # how many launches all earlier jobs had
 
 
 def round_up(number: int, multiple: int) -> int:

@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from uwaga.config import Precision
 from uwaga.ops.batch import PAGE, KeyValues
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, GROUP, Act, Cache, Epilogue, Norm, Scoring, Sequences, round_up
-from uwaga.ops.cpu.memory import Arena, Array, absent
+from uwaga.ops.cpu.memory import APART, Arena, Array, absent
 from uwaga.ops.cpu.target import ROWS, TARGET
 from uwaga.ops.cpu.weights import PackedWeights
 from uwaga.ops.symbols import Node, Symbol
@@ -70,7 +70,7 @@ class Lowering:
     def embed(self, rows: Array, out: Array, ids: Symbol, table: Tensor) -> None:
         small = ids.node.arguments["name"] != "tokens"
         packed = self._weights.matrix(table, "float32" if small else self._precision)
-        with self._scratch(packed.panels.data.dtype, self._threads, round_up(packed.width, BLOCK)) as words:
+        with self._private(packed.panels.data.dtype, 1, round_up(packed.width, BLOCK)) as words:
             source = {"ids": self._results[ids.node], "weight": packed.panels, "smoothing": packed.smoothing}
             self._launch("packing.embed", rows=rows, **source, packed=words, out=out)
 
@@ -161,14 +161,14 @@ class Lowering:
         sequences, cache, turns = self._inputs.sequences, self._inputs.caches[state], self._view(turn)
         context, stored = sequences.pages.shape[1] * PAGE, cache.pages.dtype
         scoring = Scoring(float(scale), causal, min(window or context, context), np.array(slopes or (), np.float32))
-        with self._scratch(stored, self._threads, cache.padded) as key:
+        with self._private(stored, 1, cache.padded) as key:
             new = {"keys": self._view(keys), "values": self._view(values), "turns": turns}
             self._launch("attention.remember", sequences=sequences, **new, cache=cache, scratch=key)
-        dtype, tiles = HALF_INPUTS if stored == BFLOAT16 else np.float32, self._threads * ROWS
+        dtype = HALF_INPUTS if stored == BFLOAT16 else np.float32
         with (
-            self._scratch(dtype, tiles, cache.padded) as prepared,
-            self._scratch(np.float32, tiles, context) as scores,
-            self._scratch(dtype, tiles, context) as weights,
+            self._private(dtype, ROWS, cache.padded) as prepared,
+            self._private(np.float32, ROWS, context) as scores,
+            self._private(dtype, ROWS, context) as weights,
         ):
             self._launch(
                 "attention.attend",
@@ -214,6 +214,10 @@ class Lowering:
 
     def _give_back(self, buffer: Array) -> None:
         self._spare[(buffer.dtype, *buffer.shape)].append(buffer)
+
+    def _private(self, dtype: DTypeLike, rows: int, width: int) -> AbstractContextManager[Array]:
+        """That many rows for each worker."""
+        return self._scratch(dtype, self._threads * rows, width + APART)
 
     @contextmanager
     def _scratch(self, dtype: DTypeLike, rows: int, width: int) -> Iterator[Array]:

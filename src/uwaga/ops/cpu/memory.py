@@ -13,6 +13,7 @@ from uwaga.ops.cpu.layout import round_up
 Array: TypeAlias = NDArray[Any]
 
 LINE = 64
+APART = 4096  # elements left between threads' scratch rows, or the processor would prefetch one thread's for another
 SLAB = 64 << 20
 
 

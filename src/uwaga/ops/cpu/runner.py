@@ -17,7 +17,7 @@ from uwaga.ops.cpu.layout import BFLOAT16, Cache, Draws, Sequences, Setting, rou
 from uwaga.ops.cpu.lowering import Extent, Inputs, Lowering
 from uwaga.ops.cpu.memory import Arena
 from uwaga.ops.cpu.target import PANEL, TARGET
-from uwaga.ops.cpu.threads import Tape
+from uwaga.ops.cpu.threads import FINE, Tape
 from uwaga.ops.cpu.weights import WEIGHT_TYPES, PackedWeights
 from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights
 
@@ -110,7 +110,7 @@ class CpuRunner(Runner):
             sequences.pages[index, : len(segment.pages)] = segment.pages
         for index, draw in enumerate(draws):
             self._describe(index, draw)
-        self.tape.replay(self.threads, self.threads * (4 if len(tokens) >= LARGE_STEP and self.threads > 1 else 1))
+        self.tape.replay(self.threads, self.threads * (FINE if len(tokens) >= LARGE_STEP and self.threads > 1 else 1))
         return [Choice(int(token), logprob) for token, logprob in self._choices[: len(draws)].tolist()]
 
     def _describe(self, index: int, draw: Draw) -> None:

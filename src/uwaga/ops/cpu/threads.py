@@ -9,9 +9,11 @@ from functools import cache, partial
 import numpy as np
 
 from uwaga.ops.cpu.launch import Launch
-from uwaga.ops.cpu.layout import Control
+from uwaga.ops.cpu.layout import CELL, Job
 from uwaga.ops.cpu.memory import Arena
 
+MAX_THREADS = 1024
+FINE = 4  # parts for each thread in a large step, so that one that is done early can help another
 Native = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 4)  # releases the GIL while it runs
 
 
@@ -32,8 +34,10 @@ class Pool:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._control = Arena(huge=False).zeros(np.int64, 2 * Control.issued)
-        self._launch = Launch("replay.work", control=self._control)
+        arena = Arena(huge=False)
+        version, cells = arena.zeros(np.int64, CELL), arena.zeros(np.int64, 2 * CELL * MAX_THREADS * FINE)
+        self._posted, self._launches = version[1 : 1 + len(Job._fields)], 0
+        self._launch = Launch("replay.work", version=version, posted=self._posted, cells=cells)
         self._work = partial(Native(self._launch.function), self._launch.arguments, 0, 1)
         self._alarms: list[threading.Event] = []
 
@@ -43,7 +47,8 @@ class Pool:
                 self._alarms.append(threading.Event())
                 helper = (self._alarms[-1], partial(self._work, len(self._alarms)))
                 threading.Thread(target=self._help, args=helper, name="uwaga-helper", daemon=True).start()
-            self._control[Control.launches : Control.tape + 1] = launches, parts, workers, tape
+            self._posted[:] = Job(tape, launches, parts, workers, self._launches)
+            self._launches += launches
             for alarm in self._alarms[: workers - 1]:
                 if not alarm.is_set():
                     alarm.set()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from uwaga.config import Precision
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, Norm, Panels, round_up
-from uwaga.ops.cpu.memory import Arena, Array, absent
+from uwaga.ops.cpu.memory import APART, Arena, Array, absent
 from uwaga.ops.cpu.target import LANES, PANEL, TARGET
 from uwaga.ops.cpu.threads import Tape
 from uwaga.ops.runner import Weights
@@ -79,7 +79,7 @@ class PackedWeights:
                 halves = np.pad(values.reshape(2, gated), ((0, 0), (0, -gated % LANES)))
                 values = halves.reshape(2, -1, LANES).swapaxes(0, 1).ravel()
             array[: len(values)] = values
-        widest = round_up(max(packed.width for packed in self._matrices.values()), BLOCK)
+        widest = round_up(max(packed.width for packed in self._matrices.values()), BLOCK) + APART
         scratch = Arena(huge=False).rows(np.float32, 3 * self._threads, widest).reshape(3, self._threads, widest)
         with progress("Loading weights", self.bytes, "B") as advance:
             for name, packed in self._matrices.items():

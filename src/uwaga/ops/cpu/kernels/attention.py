@@ -9,8 +9,8 @@ import numpy as np
 from uwaga.ops.batch import PAGE
 from uwaga.ops.cpu.kernels.access import load, load_some, store, store_in_words, store_some
 from uwaga.ops.cpu.kernels.maths import LOG2_E, exp2
-from uwaga.ops.cpu.kernels.pointers import as_words, device, local_floats, per_word, present, row
-from uwaga.ops.cpu.kernels.tiles import WORD_ROW, Tile, accumulate, on_tile, store_tile
+from uwaga.ops.cpu.kernels.pointers import as_words, device, local_floats, per_word, portion, present, row
+from uwaga.ops.cpu.kernels.tiles import STEP, Tile, accumulate, on_tile, store_tile
 from uwaga.ops.cpu.kernels.vectors import fma, lane_numbers, larger, largest, magnitude, splat, total, where
 from uwaga.ops.cpu.layout import Cache, Matrix, Pointer, Scoring, Sequences, Share
 from uwaga.ops.cpu.target import PANEL, ROWS
@@ -45,22 +45,31 @@ def _values(cache: Cache, page: int, head: int) -> Pointer:
 
 
 @device
+def _extent(sequences: Sequences, sequence: int) -> tuple[int, int, int, int]:
+    """Where a segment begins and ends among the rows, and then among its sequence's positions."""
+    first, last = sequences.first_rows[sequence], sequences.first_rows[sequence + 1]
+    return first, last, sequences.positions[first], sequences.positions[last - 1] + 1
+
+
+@device
 def remember(
     share: Share, sequences: Sequences, keys: Matrix, values: Matrix, turns: Matrix, cache: Cache, scratch: Matrix
 ) -> None:
     """Each job is one head of one sequence in one page, so no two threads write to the same word."""
-    key, size, job = row(scratch, share.worker), cache.size, 0
-    pair = per_word(key)
+    key, size = row(scratch, share.worker), cache.size
+    pair, mine = per_word(key), portion(share, sequences.first_rows[sequences.number[0]] * cache.heads)
     for sequence in range(sequences.number[0]):
-        first, last = sequences.first_rows[sequence], sequences.first_rows[sequence + 1]
-        start, end = sequences.positions[first], sequences.positions[last - 1] + 1
-        for number in range(start // PAGE, (end + PAGE - 1) // PAGE):
-            page = row(sequences.pages, sequence)[number]
+        first, _, start, length = _extent(sequences, sequence)
+        for number in range(start // PAGE, (length + PAGE - 1) // PAGE):
+            page, begin, end = (
+                row(sequences.pages, sequence)[number],
+                max(start, number * PAGE),
+                min(length, (number + 1) * PAGE),
+            )
             for head in range(cache.heads):
-                job += 1
-                if (job - 1) % share.parts != share.part:
+                if not mine[0] <= (first + begin - start) * cache.heads + head * (end - begin) < mine[1]:
                     continue
-                for position in range(max(start, number * PAGE), min(end, (number + 1) * PAGE)):
+                for position in range(begin, end):
                     token, slot = first + position - start, position % PAGE
                     _prepare(key, row(keys, token) + head * size, size, turns, token, np.float32(1))
                     column = as_words(_keys(cache, page, head) + slot // PANEL * PANEL * cache.padded) + slot % PANEL
@@ -87,7 +96,7 @@ def _score(
             if (number + 1) * PAGE < end
             else _values(cache, pages[begin // PAGE], head)
         )
-        sums = accumulate(tile, queries.data, queries.stride, keys, words, following + within, WORD_ROW)
+        sums = accumulate(tile, queries.data, queries.stride, keys, None, words, following + within, STEP)
         store_tile(out.data + at, out.stride, sums)
 
 
@@ -106,7 +115,7 @@ def _mix(
             if start + PAGE < end
             else _values(cache, pages[begin // PAGE], head) + (at + PANEL) * PAGE
         )
-        tile = accumulate(tile, weights.data + start, weights.stride, values, words, following, WORD_ROW)
+        tile = accumulate(tile, weights.data + start, weights.stride, values, None, words, following, STEP)
     store_tile(out, PANEL, tile)
 
 
@@ -144,6 +153,13 @@ def _own(scratch: Matrix, share: Share) -> Matrix:
 
 
 @device
+def _cost(scoring: Scoring, start: int, length: int, tile: int, tokens_a_tile: float) -> int:
+    """Roughly what a tile takes, in keys."""
+    visible = _visible(scoring, start + int(tile * tokens_a_tile), length)
+    return visible[1] - visible[0] + 2 * PAGE
+
+
+@device
 def attend(
     share: Share,
     sequences: Sequences,
@@ -154,41 +170,54 @@ def attend(
     scratch: tuple[Matrix, Matrix, Matrix],
     out: Matrix,
 ) -> None:
-    """Each job is a tile of queries that share one head of keys: the heads of its group, then the next token's."""
+    """Each job is a tile of queries that share one head of keys: the heads of its group, then the next token's.
+
+    A part is a run of jobs of equal cost, so a thread mostly gets the rows that it has just projected.
+    """
     prepared, scores, weights = _own(scratch[0], share), _own(scratch[1], share), _own(scratch[2], share)
-    sums, inverses = local_floats(SUMS), local_floats(ROWS)
-    size, job = cache.size, share.part
-    group = queries.width // size // cache.heads
+    sums, inverses, tokens, heads = (
+        local_floats(SUMS),
+        local_floats(ROWS),
+        as_words(local_floats(ROWS)),
+        as_words(local_floats(ROWS)),
+    )
+    size, group = cache.size, queries.width // cache.size // cache.heads
+    whole, spent = 0, 0
     for sequence in range(sequences.number[0]):
-        first, last = sequences.first_rows[sequence], sequences.first_rows[sequence + 1]
-        start, length = sequences.positions[first], sequences.positions[last - 1] + 1
-        pages, asked = row(sequences.pages, sequence), (last - first) * group
-        tiles = (asked + ROWS - 1) // ROWS
-        while job < tiles * cache.heads:  # jobs are dealt in turn, since later tokens cost more
-            head, query = job // tiles, job % tiles * ROWS
-            count, offset, member = min(ROWS, asked - query), query // group, query % group
-            begin = _visible(scoring, start + offset, length)[0] // PAGE * PAGE
-            end = _visible(scoring, start + (query + count - 1) // group, length)[1]
-            token, own = offset, member
-            for index in range(count):
-                source = row(queries, first + token) + (head * group + own) * size
-                _prepare(row(prepared, index), source, size, turns, first + token, scoring.scale * np.float32(LOG2_E))
-                token, own = (token, own + 1) if own + 1 < group else (token + 1, 0)
-            _score(count, prepared, cache, pages, head, begin, end, scores)
-            token, own = offset, member
-            for index in range(count):
-                slope = scoring.slopes[head * group + own] * LOG2_E if present(scoring.slopes) else 0.0
-                visible = _visible(scoring, start + token, length)
-                inverses[index] = _weigh(
-                    row(scores, index), row(weights, index), begin, end, visible, start + token, slope
-                )
-                token, own = (token, own + 1) if own + 1 < group else (token + 1, 0)
-            for at in range(0, size, PANEL):
-                _mix(count, weights, cache, pages, head, begin, end, at, sums)
-                token, own = offset, member
+        first, last, start, length = _extent(sequences, sequence)
+        for tile in range(((last - first) * group + ROWS - 1) // ROWS):
+            whole += cache.heads * _cost(scoring, start, length, tile, ROWS / group)
+    mine = portion(share, whole)
+    for sequence in range(sequences.number[0]):
+        first, last, start, length = _extent(sequences, sequence)
+        pages, asked, before = row(sequences.pages, sequence), (last - first) * group, spent
+        for head in range(cache.heads):  # outermost, so that one head's keys and values stay in the cache
+            spent = before
+            for query in range(0, asked, ROWS):
+                cost = _cost(scoring, start, length, query // ROWS, ROWS / group)
+                middle, spent = spent + head * cost + cost // 2, spent + cache.heads * cost
+                if not mine[0] <= middle < mine[1]:
+                    continue
+                count, token, member = min(ROWS, asked - query), query // group, query % group
                 for index in range(count):
-                    target = row(out, first + token) + ((head * group + own) * size + at)
-                    store_some(target, load(sums + index * PANEL, PANEL) * inverses[index], size - at)
-                    token, own = (token, own + 1) if own + 1 < group else (token + 1, 0)
-            job += share.parts
-        job -= tiles * cache.heads
+                    tokens[index], heads[index] = first + token, head * group + member
+                    source = row(queries, first + token) + heads[index] * size
+                    _prepare(
+                        row(prepared, index), source, size, turns, first + token, np.float32(scoring.scale * LOG2_E)
+                    )
+                    token, member = (token, member + 1) if member + 1 < group else (token + 1, 0)
+                begin = _visible(scoring, sequences.positions[tokens[0]], length)[0] // PAGE * PAGE
+                end = _visible(scoring, sequences.positions[tokens[count - 1]], length)[1]
+                _score(count, prepared, cache, pages, head, begin, end, scores)
+                for index in range(count):
+                    position = sequences.positions[tokens[index]]
+                    slope = scoring.slopes[heads[index]] * LOG2_E if present(scoring.slopes) else 0.0
+                    visible = _visible(scoring, position, length)
+                    inverses[index] = _weigh(
+                        row(scores, index), row(weights, index), begin, end, visible, position, slope
+                    )
+                for at in range(0, size, PANEL):
+                    _mix(count, weights, cache, pages, head, begin, end, at, sums)
+                    for index in range(count):
+                        target = row(out, tokens[index]) + (heads[index] * size + at)
+                        store_some(target, load(sums + index * PANEL, PANEL) * inverses[index], size - at)

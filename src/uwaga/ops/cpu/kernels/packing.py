@@ -38,7 +38,7 @@ def pack(
 ) -> None:
     """Packs the rows of `source` as the channels from `first` on. The last three are each worker's scratch."""
     width, values, words = shape[1], row(floats, share.worker), row(packed, share.worker)
-    for index in portion(share, shape[0]):
+    for index in range(*portion(share, shape[0])):
         channel, place = source + index * strides[0], _place(weight, first + index)
         if strides[1] != 1:
             for at in range(width):
@@ -68,7 +68,7 @@ def embed(
     share: Share, rows: Pointer, ids: Pointer, weight: Panels, smoothing: Pointer, packed: Matrix, out: Matrix
 ) -> None:
     words = row(packed, share.worker)
-    for index in portion(share, rows[0]):
+    for index in range(*portion(share, rows[0])):
         column = _first_word(weight, ids[index])
         for word in range(weight.inputs // per_word(words)):
             as_words(words)[word] = column[word * PANEL]

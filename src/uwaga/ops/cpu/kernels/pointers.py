@@ -86,14 +86,15 @@ def local_floats(_: Any, count: Any) -> Any:
     return emits(PointerType(types.float32)(count), emit)
 
 
+def emit_prefetch(builder: Any, at: Any) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(at, I8.as_pointer()), I32(0), I32(3), I32(1))
+
+
 @intrinsic
 def prefetch(_: Any, pointer: Any) -> Any:
     """Asks for a cache line. Any address will do: this never faults."""
 
-    def emit(builder: Any, at: Any) -> None:
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), builder.bitcast(at, I8.as_pointer()), I32(0), I32(2), I32(1))
-
-    return emits(types.void(pointer), emit)
+    return emits(types.void(pointer), emit_prefetch)
 
 
 def by_element(int8: Any, floats: Any) -> Any:
@@ -118,6 +119,6 @@ def row(matrix: Matrix, index: int) -> Pointer:
 
 
 @device
-def portion(share: Share, jobs: int) -> range:
-    """This call's run of the jobs."""
-    return range(jobs * share.part // share.parts, jobs * (share.part + 1) // share.parts)
+def portion(share: Share, jobs: int) -> tuple[int, int]:
+    """Where this call's run of the jobs begins and ends."""
+    return jobs * share.part // share.parts, jobs * (share.part + 1) // share.parts

@@ -3,27 +3,41 @@
 from uwaga.ops.cpu.kernels.access import load, load_some, store_some
 from uwaga.ops.cpu.kernels.maths import activate
 from uwaga.ops.cpu.kernels.pointers import as_bytes, by_element, device, local_floats, per_word, portion, present, row
-from uwaga.ops.cpu.kernels.tiles import WORD_ROW, Tile, accumulate, add_scaled, on_tile, store_tile, whole_sums
+from uwaga.ops.cpu.kernels.tiles import (
+    LINES,
+    STEP,
+    Tile,
+    accumulate,
+    add_scaled,
+    on_tile,
+    store_tile,
+    whole_sums,
+    zeros,
+)
 from uwaga.ops.cpu.kernels.vectors import fma, splat
 from uwaga.ops.cpu.layout import GROUP, Epilogue, Matrix, Panels, Pointer, Share
 from uwaga.ops.cpu.target import LANES, PANEL, ROWS
 
 SUMS = ROWS * PANEL
-AHEAD = 4096  # bytes by which prefetching leads a single pass over the weights
+AHEAD = 3072  # bytes by which prefetching leads a single pass over the weights
 BAND = 320 << 10  # bytes of activations that stay in L2 while the weights stream past
 
 
 @device
-def _float_sums(x: Pointer, stride: int, panel: Pointer, inputs: int, ahead: Pointer, pace: int, tile: Tile) -> Tile:
-    return accumulate(tile, x, stride, panel, inputs // per_word(panel), ahead, pace)
+def _float_sums(
+    x: Pointer, stride: int, panel: Pointer, gap: int | None, inputs: int, ahead: Pointer, pace: int, tile: Tile
+) -> Tile:
+    return accumulate(tile, x, stride, panel, gap, inputs // per_word(panel), ahead, pace)
 
 
 @device
-def _int8_sums(x: Pointer, stride: int, panel: Pointer, inputs: int, ahead: Pointer, pace: int, tile: Tile) -> Tile:
+def _int8_sums(
+    x: Pointer, stride: int, panel: Pointer, gap: int | None, inputs: int, ahead: Pointer, pace: int, tile: Tile
+) -> Tile:
     notes = x + inputs
     for at in range(0, inputs, GROUP):
         words, whole = min(GROUP, inputs - at) // 4, whole_sums(tile, notes + 4, stride)
-        whole = accumulate(whole, x + at, stride, panel + at * PANEL, words, ahead + at // 4 * pace, pace)
+        whole = accumulate(whole, x + at, stride, panel + at * PANEL, gap, words, ahead + at // 4 * LINES * pace, pace)
         tile = add_scaled(tile, whole, notes, stride)
         notes = notes + 8
     return tile
@@ -37,7 +51,7 @@ _sums = by_element(int8=_int8_sums, floats=_float_sums)
 def _multiply(
     tile: Tile, x: Pointer, stride: int, panel: Pointer, inputs: int, ahead: Pointer, pace: int, sums: Pointer
 ) -> None:
-    store_tile(sums, PANEL, _sums(x, stride, panel, inputs, ahead, pace, tile))
+    store_tile(sums, PANEL, _sums(x, stride, panel, None, inputs, ahead, pace, tile))
 
 
 @device
@@ -63,21 +77,37 @@ def _finish(sums: Pointer, first: int, rows: int, weight: Panels, panel: int, th
 
 
 @device
+def _one_row(share: Share, x: Pointer, weight: Panels, panels: int, then: Epilogue, out: Matrix) -> None:
+    """Bound by memory, which delivers more to two streams than to one: takes both halves of its panels at once."""
+    sums, (first, last) = local_floats(SUMS), portion(share, panels)
+    half = (last - first + 1) // 2
+    for panel in range(first, first + half):
+        weights, twin = row(weight.data, panel), half if panel + half < last else 0
+        ahead = as_bytes(weights) + AHEAD
+        store_tile(sums, PANEL, _sums(x, 0, weights, twin * weight.data.stride, weight.inputs, ahead, STEP, zeros(2)))
+        for which in range(2 if twin else 1):
+            _finish(sums + which * PANEL, 0, 1, weight, panel + which * twin, then, out)
+
+
+@device
 def product(share: Share, rows: Pointer, x: Matrix, weight: Panels, then: Epilogue, out: Matrix) -> None:
     """Each job is one panel times one band of rows."""
     sums, tiles = local_floats(SUMS), (rows[0] + ROWS - 1) // ROWS
     per_panel = LANES if weight.gated else PANEL
     panels = (out.width + per_panel - 1) // per_panel
+    if rows[0] == 1:
+        _one_row(share, x.data, weight, panels, then, out)
+        return
     most = max(4, BAND * per_word(x.data) // (4 * ROWS * x.stride))
     bands = (tiles + most - 1) // most
-    for job in portion(share, bands * panels):
+    for job in range(*portion(share, bands * panels)):
         band, panel = job // panels, job % panels
         first, last = tiles * band // bands, tiles * (band + 1) // bands
         # Each of a band's tiles fetches its share of the next panel, so that memory and arithmetic overlap throughout.
-        weights, pace = row(weight.data, panel), (WORD_ROW + last - first - 1) // (last - first)
+        weights, pace = row(weight.data, panel), (STEP + last - first - 1) // (last - first)
         ahead = as_bytes(weights) + AHEAD if last - first == 1 else as_bytes(row(weight.data, panel + 1))
         for tile in range(first, last):
             count = min(ROWS, rows[0] - tile * ROWS)
             _multiply(count, row(x, tile * ROWS), x.stride, weights, weight.inputs, ahead, pace, sums)
             _finish(sums, tile * ROWS, count, weight, panel, then, out)
-            ahead = ahead + pace * (weight.inputs // per_word(weights))
+            ahead = ahead + pace * LINES * (weight.inputs // per_word(weights))

@@ -1,7 +1,8 @@
-"""The loop that every thread runs. Each part of each launch is a ticket, and a thread takes the next one free.
+"""The loop that every thread runs. A launch is cut into parts, and each part is claimed by one thread.
 
-A ticket waits until all the parts of earlier launches have *finished*, never for a thread to arrive. So any one
-thread can finish a tape alone, and a thread that the system has put aside holds up only its own part.
+A thread first claims the same parts of every launch, so their data stays in its own cache, and then any that nobody
+else has. It waits only for parts to *finish*, never for a thread to arrive. So any one thread can finish a tape
+alone, and a thread that the system has put aside holds up only the part that it is in.
 """
 
 import platform
@@ -13,10 +14,11 @@ from numba import types
 from numba.extending import intrinsic
 
 from uwaga.ops.cpu.kernels.pointers import I64, call, device, emits
-from uwaga.ops.cpu.layout import Control, Pointer, Share
+from uwaga.ops.cpu.layout import CELL, Job, Pointer, Share
 
-SPINS = 200  # before a waiting thread offers its core to others
-PATIENCE = 4000  # rounds with no ticket before a helper goes to sleep: a few milliseconds
+GRACE = 150  # rounds of waiting, a few microseconds, before a thread takes on another's part
+SPINS = 200  # rounds before a waiting thread offers its core to others
+PATIENCE = 4000  # rounds with no job before a helper goes to sleep: a few milliseconds
 
 
 @intrinsic
@@ -25,18 +27,21 @@ def _read(_: Any, cell: Any) -> Any:
 
 
 @intrinsic
-def _add(_: Any, cell: Any, amount: Any) -> Any:
-    return emits(types.int64(cell, types.int64), lambda builder, at, n: builder.atomic_rmw("add", at, n, "acq_rel"))
+def _write(_: Any, cell: Any, value: Any) -> Any:
+    def emit(builder: Any, at: Any, value: Any) -> None:
+        builder.store_atomic(value, at, "release", 8)
+
+    return emits(types.void(cell, types.int64), emit)
 
 
 @intrinsic
-def _take(_: Any, cell: Any, ticket: Any) -> Any:
-    """Moves the counter past a ticket, unless another thread has."""
+def _exchange(_: Any, cell: Any, old: Any, new: Any) -> Any:
+    """Changes a cell from old to new, unless another thread has changed it first."""
 
-    def emit(builder: Any, at: Any, old: Any) -> Any:
-        return builder.extract_value(builder.cmpxchg(at, old, builder.add(old, I64(1)), "acq_rel", "acquire"), 1)
+    def emit(builder: Any, at: Any, old: Any, new: Any) -> Any:
+        return builder.extract_value(builder.cmpxchg(at, old, new, "acq_rel", "acquire"), 1)
 
-    return emits(types.boolean(cell, types.int64), emit)
+    return emits(types.boolean(cell, types.int64, types.int64), emit)
 
 
 @intrinsic
@@ -66,38 +71,56 @@ def _launch(_: Any, tape: Any, index: Any, part: Any, parts: Any, worker: Any) -
 
 
 @device
-def _await(cell: Pointer, count: int) -> None:
-    rounds = 0
-    while _read(cell) < count:
-        _relax(rounds)
-        rounds += 1
+def _attempt(cells: Pointer, job: Job, index: int, part: int, worker: int) -> bool:
+    """Runs a part if it is unclaimed. Steps are numbered across all tapes, so a late thread can claim nothing old."""
+    step, claimed = job.first + index + 1, cells + 2 * part * CELL
+    last = _read(claimed)
+    if last >= step or not _exchange(claimed, last, step):
+        return False
+    _launch(job.tape, index, part, job.parts, worker)
+    _write(claimed + CELL, step)
+    return True
 
 
 @device
-def work(share: Share, control: Pointer) -> None:
-    """Worker 0 issues the tape's tickets and returns when all are finished. Others return when long idle."""
-    taken, finished, issued = (
-        control + Control.taken.value,
-        control + Control.finished.value,
-        control + Control.issued.value,
-    )
+def _replay(cells: Pointer, job: Job, worker: int) -> None:
+    first, last = job.parts * worker // job.workers, job.parts * (worker + 1) // job.workers
+    alone = False
+    for index in range(job.launches):
+        for part in range(first, last):
+            _attempt(cells, job, index, part, worker)
+        # Looking at another thread's claim slows that thread, so look only if it has several parts or seems absent.
+        grace = 0 if alone or job.parts > job.workers else GRACE
+        finished, rounds, alone = 0, 0, False
+        while finished < job.parts:
+            if _read(cells + (2 * finished + 1) * CELL) > job.first + index:
+                finished += 1
+                continue
+            if rounds == grace:
+                for back in range(1, job.parts):
+                    alone |= _attempt(cells, job, index, (first - back) % job.parts, worker)
+            _relax(rounds)
+            rounds += 1
+
+
+@device
+def work(share: Share, version: Pointer, posted: Pointer, cells: Pointer) -> None:
+    """Worker 0 replays the posted job and returns. Others join each job, and return when long idle.
+
+    The version is odd while a job is open. The posted numbers change only while it is even.
+    """
+    seen, idle = 0, 0
     if share.worker == 0:
-        control[Control.first.value] = issued[0]
-        _add(issued, control[Control.launches.value] * control[Control.parts.value])
-    idle = 0
+        _write(version, version[0] + 1)
     while idle < PATIENCE:
-        ticket = _read(taken)
-        if ticket < _read(issued) and share.worker < control[Control.workers.value]:
-            if _take(taken, ticket):  # while we hold a ticket, its tape cannot end, so its description stands
-                parts = control[Control.parts.value]
-                index, part = divmod(ticket - control[Control.first.value], parts)
-                _await(finished, ticket - part)
-                _launch(control[Control.tape.value], index, part, parts, share.worker)
-                _add(finished, 1)
-                idle = 0
-        elif share.worker == 0:
-            _await(finished, issued[0])
+        current = _read(version)
+        if current % 2 and current != seen:
+            job = Job(_read(posted), _read(posted + 1), _read(posted + 2), _read(posted + 3), _read(posted + 4))
+            if _read(version) == current and share.worker < job.workers:
+                _replay(cells, job, share.worker)
+                seen, idle = current, 0
+        if share.worker == 0:
+            _exchange(version, current, current + 1)
             return
-        else:
-            _relax(idle)
-            idle += 1
+        _relax(idle)
+        idle += 1

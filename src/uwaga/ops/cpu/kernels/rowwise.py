@@ -90,14 +90,14 @@ _write = by_element(int8=_write_int8, floats=_write_floats)
 def stage(share: Share, rows: Pointer, x: Matrix, heads: int, norm: Norm, out: Matrix, padded: int) -> None:
     """Writes each head of each row, normed if there is a norm, in `out`'s element type and `padded` long."""
     width = x.width // heads
-    for job in portion(share, rows[0] * heads):
+    for job in range(*portion(share, rows[0] * heads)):
         index, head = job // heads, job % heads
         _write(row(out, index) + head * padded, padded, row(x, index) + head * width, width, norm)
 
 
 @device
 def gather(share: Share, rows: Pointer, x: Matrix, picks: Pointer, out: Matrix) -> None:
-    for index in portion(share, rows[0]):
+    for index in range(*portion(share, rows[0])):
         source = row(x, picks[index])
         for at in range(0, x.width, PANEL):
             store_some(row(out, index) + at, load_some(source + at, PANEL, x.width - at), x.width - at)
@@ -108,7 +108,7 @@ def pointwise(
     share: Share, rows: Pointer, x: Matrix, activation: int, factor: float, times: Matrix, plus: Matrix, out: Matrix
 ) -> None:
     """activation(x) * factor * times + plus: the arithmetic that no product took in."""
-    for index in portion(share, rows[0]):
+    for index in range(*portion(share, rows[0])):
         for at in range(0, x.width, PANEL):
             count = x.width - at
             values = activate(load_some(row(x, index) + at, PANEL, count), activation) * factor
@@ -125,7 +125,7 @@ def sinusoids(
 ) -> None:
     waves = out.width // 2
     step, to_cosine = (2, 1) if pairs else (1, waves)
-    for index in portion(share, rows[0]):
+    for index in range(*portion(share, rows[0])):
         for wave in range(waves):
             angle = np.float32(positions[index]) * frequencies[wave]
             row(out, index)[wave * step] = amplitude * math.sin(angle)

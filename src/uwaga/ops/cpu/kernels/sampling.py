@@ -103,7 +103,7 @@ def _draw(scores: Pointer, weights: Pointer, count: int, best: int, settings: Po
 def choose(share: Share, rows: Pointer, logits: Matrix, draws: Draws, scratch: Matrix, choices: Matrix) -> None:
     """Writes each row's token and its log-probability."""
     scores, weights, count = row(scratch, 2 * share.worker), row(scratch, 2 * share.worker + 1), logits.width
-    for index in portion(share, rows[0]):
+    for index in range(*portion(share, rows[0])):
         raw, settings = row(logits, index), row(draws.settings, index)
         penalised, biased = int(settings[Setting.penalised.value]), int(settings[Setting.biased.value])
         token = _best(raw, count)

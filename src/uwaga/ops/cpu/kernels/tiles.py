@@ -1,6 +1,6 @@
 """The one inner loop of every product. A tile is a tuple of vectors in registers: PANEL sums for each of its rows.
 
-`_add_word` and the functions that it calls are the only ones that name an instruction.
+The three `_dot` functions are the only ones that name a multiplying instruction.
 """
 
 from collections.abc import Callable
@@ -11,14 +11,15 @@ from numba import types
 from numba.extending import intrinsic
 
 from uwaga.ops.cpu.kernels.access import BF16, I16, read, write
-from uwaga.ops.cpu.kernels.pointers import I8, I32, I64, as_bytes, call, device, emits, per_word, prefetch
+from uwaga.ops.cpu.kernels.pointers import I8, I32, I64, call, device, emit_prefetch, emits
 from uwaga.ops.cpu.kernels.vectors import F32, VectorType, like, multiply_add, repeat, shuffle
-from uwaga.ops.cpu.layout import Pointer
 from uwaga.ops.cpu.target import LANES, PANEL, ROWS, TARGET
 
 Tile: TypeAlias = Any
 WORDS = ir.VectorType(I32, PANEL)
-WORD_ROW = 4 * PANEL  # the bytes of a panel that one step of the loop reads
+LINES = max(1, 4 * PANEL // 64)  # the cache lines of a panel that one word of each channel fills
+STEP = 4 * PANEL // LINES  # the bytes read for each prefetch
+REACH = 4  # rows addressed from one pointer
 
 
 def _dot_bytes(builder: Any, sums: Any, x: Any, w: Any) -> Any:
@@ -56,38 +57,71 @@ def _column(builder: Any, start: Any, stride: Any, index: int, element: Any) -> 
     return repeat(builder, read(builder, builder.gep(start, [builder.mul(stride, I64(index))]), element), PANEL)
 
 
-@intrinsic
-def _add_word(_: Any, tile: Any, x: Any, stride: Any, panel: Any) -> Any:
+def _add_word(builder: Any, tile: Any, starts: list[Any], stride: Any, weights: list[Any]) -> Any:
     """Adds to each sum the products of one word of its channel with the same inputs of its row."""
-    dot = {8: _dot_bytes, 16: _dot_bfloats, 32: _dot_floats}[x.dtype.bitwidth]
+    dot = {I8: _dot_bytes, I16: _dot_bfloats, F32: _dot_floats}[starts[0].type.pointee]
 
-    def add(builder: Any, sums: Any, inputs: Any, stride: Any, weights: Any) -> Any:
-        def change(index: int, row: Any) -> Any:
-            operands = row, _column(builder, inputs, stride, index, I32), weights
-            registers = [[shuffle(builder, v, v, range(at, at + LANES)) for v in operands] for at in (0, LANES)]
-            return shuffle(builder, dot(builder, *registers[0]), dot(builder, *registers[1]), range(PANEL))
+    def change(index: int, row: Any) -> Any:
+        operands = (
+            row,
+            _column(builder, starts[index // REACH], stride, index % REACH, I32),
+            weights[index % len(weights)],
+        )
+        registers = [[shuffle(builder, v, v, range(at, at + LANES)) for v in operands] for at in (0, LANES)]
+        return shuffle(builder, dot(builder, *registers[0]), dot(builder, *registers[1]), range(PANEL))
 
-        return _each_row(builder, sums, change)
+    return _each_row(builder, tile, change)
 
-    def emit(builder: Any, sums: Any, inputs: Any, stride: Any, at: Any) -> Any:
-        weights = read(builder, at, WORDS)
+
+def _opaque(builder: Any, value: Any) -> Any:
+    """The same value, of which LLVM knows nothing. It would give each row a pointer, and run out of registers."""
+    return builder.asm(ir.FunctionType(value.type, [value.type]), "", "=r,0", [value], side_effect=False)
+
+
+@intrinsic
+def accumulate(_: Any, tile: Any, x: Any, stride: Any, panel: Any, gap: Any, words: Any, ahead: Any, pace: Any) -> Any:
+    """tile + x @ panel, over at least one word. Meanwhile it prefetches from `ahead`, `pace` bytes for each line read.
+
+    If `gap` is not None, each row of the tile has a panel of its own, that many elements after the last row's.
+    The loop is written out here because it must not be unrolled: that spills the sums from their registers.
+    """
+    per_word, streams = 32 // panel.dtype.bitwidth, 1 if gap == types.none else tile.count
+
+    def emit(
+        builder: Any, sums: Any, inputs: Any, stride: Any, at: Any, gap: Any, words: Any, ahead: Any, pace: Any
+    ) -> Any:
+        def each_stream(pointer: Any) -> list[Any]:
+            pointer = builder.bitcast(pointer, at.type)
+            return [pointer, *(builder.gep(pointer, [builder.mul(gap, I64(index))]) for index in range(1, streams))]
+
+        starts = [builder.gep(inputs, [builder.mul(stride, I64(first))]) for first in range(0, tile.count, REACH)]
+        end = builder.gep(at, [builder.mul(words, I64(PANEL * per_word))])
+        first = [sums, at, builder.bitcast(ahead, I8.as_pointer()), *starts]
+        before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+        builder.branch(loop)
+        builder.position_at_end(loop)
+        carried = sums, at, ahead, *starts = [builder.phi(value.type) for value in first]
+        for _ in range(LINES):
+            for line in each_stream(ahead):
+                emit_prefetch(builder, line)
+            ahead = builder.gep(ahead, [pace])
+        weights = [read(builder, each, WORDS) for each in each_stream(at)]
         if panel.dtype.bitwidth == x.dtype.bitwidth:
-            return add(builder, sums, inputs, stride, weights)
-        sums = add(builder, sums, inputs, stride, builder.shl(weights, WORDS(16)))  # bfloat16 is half of a float32
-        return add(builder, sums, builder.gep(inputs, [I64(1)]), stride, builder.and_(weights, WORDS(-1 << 16)))
+            sums = _add_word(builder, sums, starts, stride, weights)
+        else:  # a bfloat16 is the upper half of a float32
+            seconds = [builder.gep(start, [I64(1)]) for start in starts]
+            sums = _add_word(builder, sums, starts, stride, [builder.shl(each, WORDS(16)) for each in weights])
+            sums = _add_word(builder, sums, seconds, stride, [builder.and_(each, WORDS(-1 << 16)) for each in weights])
+        at = builder.gep(at, [I64(PANEL * per_word)])
+        starts = [_opaque(builder, builder.gep(start, [I64(per_word)])) for start in starts]
+        for phi, initial, following in zip(carried, first, [sums, at, ahead, *starts], strict=True):
+            phi.add_incoming(initial, before)
+            phi.add_incoming(following, loop)
+        builder.cbranch(builder.icmp_unsigned("<", at, end), loop, after)
+        builder.position_at_end(after)
+        return sums
 
-    return emits(tile(tile, x, types.int64, panel), emit)
-
-
-@device
-def accumulate(tile: Tile, x: Pointer, stride: int, panel: Pointer, words: int, ahead: Pointer, pace: int) -> Tile:
-    """tile + x @ panel, over some words. Meanwhile it prefetches from `ahead`, `pace` bytes for each word."""
-    for word in range(words):
-        prefetch(as_bytes(ahead) + word * pace)
-        if WORD_ROW > 64:
-            prefetch(as_bytes(ahead) + (word * pace + pace // 2))
-        tile = _add_word(tile, x + word * per_word(panel), stride, panel + word * PANEL * per_word(panel))
-    return tile
+    return emits(tile(tile, x, types.int64, panel, gap, types.int64, ahead, types.int64), emit)
 
 
 @intrinsic(prefer_literal=True)

@@ -147,7 +147,7 @@ def _larger(builder: Any, x: Any, y: Any) -> Any:
 
 def _larger_bits(builder: Any, x: Any, y: Any) -> Any:
     bits = (builder.bitcast(each, like(x, I32)) for each in (x, y))
-    return builder.select(builder.icmp_signed(">", *bits), x, y)
+    return builder.bitcast(call(builder, f"llvm.smax.v{x.type.count}i32", like(x, I32), *bits), x.type)
 
 
 def _pairwise(combine: Callable[..., Any]) -> Any:
