@@ -97,10 +97,8 @@ def compare(model, precision, text, threads, rounds):
 
 def _against_limits(rates, facts, bandwidth, arithmetic):
     streamed = rates["one stream"] * facts["weight_bytes"]
-    multiplied = rates["prefill"] * 2 * facts["block_parameters"]
+    multiplied = rates["prefill"] * 2 * facts["prefill_parameters"]
     spare = facts["peak_bytes"] - facts["weight_bytes"] - facts["page_bytes"]
     print(f"- One stream reads its weights at {streamed / bandwidth:.0%} of the measured {bandwidth / 1e9:.0f} GB/s.")
-    print(
-        f"- Prefill multiplies its weights at {multiplied / arithmetic:.0%} of the measured {arithmetic / 1e9:,.0f} GOP/s."
-    )
+    print(f"- Prefill multiplies at {multiplied / arithmetic:.0%} of oneDNN's {arithmetic / 1e9:,.0f} GOP/s.")
     print(f"- Peak memory is the packed weights, the pages in use and {spare / 1e6:,.0f} MB.\n", flush=True)

@@ -31,12 +31,13 @@ class Uwaga:
         if counters.reused_tokens:
             raise RuntimeError("a timed prompt was found in the prefix cache")
         network = Network.outline(self.model.config)
+        on_every_row = [network.blocks[:-1], network.blocks[-1].mixer.project]
         return {
             "weight_bytes": runner.weight_bytes,
             "page_bytes": counters.most_pages * runner.page_bytes,
             "vocabulary": self.model.config.vocabulary,
             "parameters": sum(each.numel() for each in network.parameters()),
-            "block_parameters": sum(each.numel() for each in network.blocks.parameters()),
+            "prefill_parameters": sum(each.numel() for layer in on_every_row for each in layer.parameters()),
         }
 
 

@@ -4,7 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, Unpack, get_args, overload
+from typing import Any, Literal, Never, Unpack, get_args, overload
 
 import torch
 from torch import Tensor
@@ -42,6 +42,7 @@ def load(
     revision: str | None = None,
     cache_tokens: int | None = None,
     step_tokens: int = Capacity.tokens,
+    **unsupported: Never,
 ) -> "Model":
     """Loads a checkpoint from a folder, or by its name on the Hugging Face Hub.
 
@@ -51,6 +52,8 @@ def load(
     cache_tokens: room for the keys and values of all requests; by default what fits in half of the free memory.
     step_tokens: the most tokens in one step. Fewer keep streams smoother beside long prompts.
     """
+    if unsupported:
+        raise UwagaError(f"the option {min(unsupported)} is not supported; help(uwaga.load) lists those that are")
     if precision not in (precisions := ("auto", *get_args(Precision))):
         raise UwagaError(f"the precision {precision!r} is not supported; choose one of {', '.join(precisions)}")
     place = _device(device)
@@ -88,8 +91,8 @@ class Model:
         generation = files.parse(files.GENERATION, source.side_files.get(files.GENERATION, b"{}"))
         self._generator = Generator(engine, self._reader, Defaults(self._reader, source.settings.values, generation))
         self._network: Network | None = None
-        self._packed: list[tuple[int, int]] = []  # the network's version that the engine holds
-        self._lock = threading.RLock()
+        self._packed = b""  # the fingerprint of the network that the engine holds
+        self._lock = threading.Lock()
 
     @property
     def tokenizer(self) -> Tokenizer:
@@ -155,7 +158,10 @@ class Model:
 
     @property
     def network(self) -> Network:
-        """The `torch.nn.Module`, in float32 on the CPU, loaded on first use. The engine follows changes to it."""
+        """The `torch.nn.Module`, in float32 on the CPU, loaded on first use.
+
+        From then on, each call reads it once to see whether it has changed, and if so hands it to the engine.
+        """
         with self._lock:
             if self._network is None:
                 network = Network.outline(self.config)
@@ -164,15 +170,8 @@ class Model:
                 with torch.inference_mode(False):
                     fill(network, self._source.blocks, torch.float32, torch.device("cpu"))
                 self._network = network.eval()
-                self._packed = self._version()
+                self._packed = network.fingerprint()
             return self._network
-
-    def refresh(self) -> None:
-        """Hands the network's weights to the engine. Needed only after edits through `.data`, which are unseen."""
-        with self._lock:
-            version = self._version()
-            self.engine.reload(self._weights)
-            self._packed = version
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a folder that transformers loads, with the float weights whatever the engine's precision."""
@@ -180,11 +179,9 @@ class Model:
 
     def _follow_network(self) -> None:
         with self._lock:
-            if self._version() != self._packed:
-                self.refresh()
-
-    def _version(self) -> list[tuple[int, int]]:
-        return [(each.data_ptr(), each._version) for each in self._network.parameters()] if self._network else []
+            if self._network is not None and (current := self._network.fingerprint()) != self._packed:
+                self.engine.reload(self._weights)
+                self._packed = current
 
     def _weights(self, name: str) -> Iterator[Tensor]:
         if self._network is None:

@@ -1,7 +1,7 @@
 """Continuous batching over paged state: many sequences share each step, and the pages of their common prefixes."""
 
 from uwaga.engine.engine import Engine
-from uwaga.engine.sampling import Sampling
+from uwaga.engine.sampling import Rules, Sampling
 from uwaga.engine.sequences import Generation, Logits, Scoring
 
-__all__ = ["Engine", "Generation", "Logits", "Sampling", "Scoring"]
+__all__ = ["Engine", "Generation", "Logits", "Rules", "Sampling", "Scoring"]

@@ -17,14 +17,14 @@ from uwaga.errors import UwagaError
 from uwaga.ops.batch import PAGE
 from uwaga.ops.runner import Runner, Weights
 
-IDLE_PREFIX_BYTES = 256 << 20  # how far remembered prefixes may grow the pool's memory
+IDLE_PREFIX_BYTES = 128 << 20  # how far remembered prefixes may grow the memory of a pool whose size was not asked for
 LINGER = 0.5  # seconds without work before the thread ends, so that an unused model can be collected
 
 
 class Engine:
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
-        pool = PagePool(runner.pages, keep=IDLE_PREFIX_BYTES // runner.page_bytes)
+        pool = PagePool(runner.pages, keep=runner.capacity.pages or IDLE_PREFIX_BYTES // runner.page_bytes)
         self.scheduler = Scheduler(pool, runner.capacity, runner.copy_page)
         self.room = runner.pages * PAGE  # the most tokens that one sequence can have computed
         self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()

@@ -4,8 +4,21 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from uwaga.ops.runner import Draw
+
+
+class Rules(NamedTuple):
+    """What a checkpoint forbids or forces."""
+
+    min_tokens: int = 0  # new ones, before which the end ids are banned
+    min_length: int = 0  # the same, with the prompt counted
+    no_repeat_ngram: int = 0
+    banned: tuple[int, ...] = ()
+    banned_first: tuple[int, ...] = ()
+    forced_second: int | None = None  # follows a prompt that is one start token
+    forced_last: int | None = None  # closes a text that reaches its limit
 
 
 @dataclass(frozen=True)
@@ -19,12 +32,18 @@ class Sampling:
     seed: int = 0
     end_ids: frozenset[int] = frozenset()
     bias: Mapping[int, float] = field(default_factory=dict)
-    min_tokens: int = 0  # before which the end ids are banned
-    no_repeat_ngram: int = 0
+    rules: Rules = field(default_factory=Rules)
 
     def draw(self, tokens: list[int], generated: int, sample: int) -> Draw:
-        banned = self._repeats(tokens) if self.no_repeat_ngram else []
-        if generated < self.min_tokens:
+        rules = self.rules
+        if rules.forced_last is not None and generated + 1 == self.max_tokens:
+            return Draw(forced=rules.forced_last)
+        if rules.forced_second is not None and len(tokens) == 1:
+            return Draw(forced=rules.forced_second)
+        banned = [*rules.banned, *(() if generated else rules.banned_first)]
+        if rules.no_repeat_ngram:
+            banned += _repeats(tokens, rules.no_repeat_ngram)
+        if generated < rules.min_tokens or len(tokens) < rules.min_length:
             banned += self.end_ids
         return Draw(
             self.temperature,
@@ -37,11 +56,12 @@ class Sampling:
             {**self.bias, **dict.fromkeys(banned, -math.inf)} if banned else self.bias,
         )
 
-    def _repeats(self, tokens: list[int]) -> list[int]:
-        """The tokens that would complete an n-gram for the second time."""
-        lead = self.no_repeat_ngram - 1
-        recent = tokens[len(tokens) - lead :]
-        return [tokens[at] for at in range(lead, len(tokens)) if tokens[at - lead : at] == recent]
+
+def _repeats(tokens: list[int], size: int) -> list[int]:
+    """The tokens that would complete an n-gram for the second time."""
+    lead = size - 1
+    recent = tokens[len(tokens) - lead :]
+    return [tokens[at] for at in range(lead, len(tokens)) if tokens[at - lead : at] == recent]
 
 
 def uniform(seed: int, sample: int, position: int) -> float:

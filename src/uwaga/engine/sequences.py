@@ -91,13 +91,14 @@ class Generation(Sequence[Completion]):
         token, logprob = choices[0]
         self.tokens.append(token)
         self.logprobs.append(logprob)
+        full = len(self.logprobs) == self._sampling.max_tokens
         if token in self._sampling.end_ids:
-            return self._finish("stop")
+            return self._finish("length" if full and token == self._sampling.rules.forced_last else "stop")
         if self._text:
             self._emit(self._text.push(token))
             if self._text.stopped:
                 return self._finish("stop")
-        if len(self.logprobs) == self._sampling.max_tokens:
+        if full:
             self._finish("length")
 
     def _emit(self, piece: str) -> None:

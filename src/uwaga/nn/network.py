@@ -1,5 +1,6 @@
 """A language model: embed the tokens, pass them up a stack of blocks, and score the vocabulary."""
 
+import hashlib
 from typing import Self
 
 import torch
@@ -29,6 +30,16 @@ class Network(nn.Module):
         """A network whose parameters have shapes and no storage."""
         with torch.device("meta"):
             return cls(config)
+
+    @torch.no_grad()
+    def fingerprint(self) -> bytes:
+        """Changes when the weights do. It reads them all, since `.data` and fused optimisers leave no other trace."""
+        digest = hashlib.blake2b()
+        for each in self.parameters():
+            if each.ndim == 2:
+                each = each @ torch.arange(1, each.shape[1] + 1, device=each.device).sin().to(each.dtype)
+            digest.update(each.detach().float().cpu().numpy().tobytes())
+        return digest.digest()
 
     def forward(self, batch: Batch | Tensor) -> Tensor:
         """Logits [outputs, vocabulary] for a batch, or [..., length, vocabulary] for ids [..., length]."""

@@ -1,9 +1,7 @@
 """Continuing a prompt or a conversation: whole, or as a stream of text."""
 
 import queue
-import secrets
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any, Self
 
 from uwaga.engine import Engine, Generation
@@ -88,21 +86,9 @@ class Generator:
         count: int,
         on_text: Callable[[str], object] | None = None,
     ) -> list[Generation]:
-        reader, sampling = self._reader, settled.sampling
+        reader = self._reader
         prompt = reader.conversation(given, tools) if chat else reader.prompt(given)
-        if len(prompt) == reader.context:
-            raise UwagaError(
-                f"the prompt's {len(prompt):,} tokens fill the model's context of {reader.context:,}; shorten it"
-            )
-        room = reader.context - len(prompt)
-        if not settled.capped:  # an explicit max_tokens that the cache cannot hold is refused instead
-            room = min(room, max(1, self._engine.room + 1 - len(prompt)))
-        sampling = replace(
-            sampling,
-            max_tokens=min(sampling.max_tokens, room),
-            min_tokens=max(sampling.min_tokens, settled.min_length - len(prompt)),
-            seed=sampling.seed if settled.seeded else secrets.randbits(63),
-        )
+        sampling = settled.for_prompt(len(prompt), reader.context, self._engine.room)
         before = () if chat else prompt  # a reply starts afresh, while a continuation keeps its leading space
         texts = (
             TextStream(reader.tokenizer, before, settled.stops) if reader.tokenizer else None for _ in range(count)

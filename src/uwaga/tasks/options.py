@@ -1,37 +1,32 @@
 """Settles the options of a generation: the caller's, then the checkpoint's, then greedy decoding with no cap."""
 
 import logging
-import math
+import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any, TypedDict
 
-from uwaga.engine import Sampling
+from uwaga.engine import Rules, Sampling
 from uwaga.errors import UwagaError, real, whole
 from uwaga.tasks.prompts import Reader
 
 log = logging.getLogger("uwaga")
 
 MAX_STOPS, LONGEST_STOP = 256, 1024
-RENAMED = {"max_new_tokens": "max_tokens", "min_new_tokens": "min_tokens", "no_repeat_ngram_size": "no_repeat_ngram"}
-FOLLOWED = ("do_sample", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "min_length", *RENAMED)
-NEUTRAL = {
+THEIR_NAMES = {"max_new_tokens": "max_tokens", "stop_strings": "stop"}
+SAMPLERS = {"temperature", "top_k", "top_p", "min_p"}
+UNSUPPORTED = {  # each with the value at which it does nothing
     "num_beams": 1,
     "typical_p": 1,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
     "penalty_alpha": 0,
     "guidance_scale": 1,
+    "bad_words_ids": [],
+    "sequence_bias": [],
+    "exponential_decay_length_penalty": None,
 }
-NOT_FOLLOWED = (
-    *NEUTRAL,
-    "bad_words_ids",
-    "sequence_bias",
-    "begin_suppress_tokens",
-    "forced_bos_token_id",
-    "forced_eos_token_id",
-)
 
 
 class Options(TypedDict, total=False):
@@ -51,11 +46,19 @@ class Options(TypedDict, total=False):
 
 @dataclass(frozen=True)
 class Settled:
-    sampling: Sampling  # its seed is the caller's only if `seeded`; its max_tokens may pass the context
+    sampling: Sampling
     stops: tuple[str, ...]
-    seeded: bool
-    capped: bool  # whether the caller gave max_tokens
-    min_length: int  # of prompt and new tokens together
+    given: frozenset[str]  # the options that the caller set
+
+    def for_prompt(self, length: int, context: int, cache: int) -> Sampling:
+        """Generation ends where the context does. A `max_tokens` that the cache cannot hold is left to be refused."""
+        if length == context:
+            raise UwagaError(f"the prompt's {length:,} tokens fill the model's context of {context:,}; shorten it")
+        most = min(self.sampling.max_tokens, context - length)
+        if "max_tokens" not in self.given:
+            most = min(most, max(1, cache + 1 - length))
+        seed = self.sampling.seed if "seed" in self.given else secrets.randbits(63)
+        return replace(self.sampling, max_tokens=most, seed=seed)
 
 
 class Defaults:
@@ -64,27 +67,30 @@ class Defaults:
     def __init__(self, reader: Reader, config: Mapping[str, Any], generation: Mapping[str, Any]) -> None:
         self._reader = reader
         stated = {key: value for source in (config, generation) for key, value in source.items() if value is not None}
-        self._values = {RENAMED.get(key, key): stated[key] for key in FOLLOWED if key in stated}
-        ends = [*_listed(config.get("eos_token_id")), *_listed(generation.get("eos_token_id"))]
-        self._end_ids = self._known([*ends, reader.tokenizer and reader.tokenizer.end_id])
-        self._banned = dict.fromkeys(self._known(_listed(stated.get("suppress_tokens"))), -math.inf)
-        self._stops = _listed(stated.get("stop_strings"))
-        if ignored := [key for key in NOT_FOLLOWED if stated.get(key) not in (None, [], NEUTRAL.get(key))]:
-            log.warning(
-                "The checkpoint's generation settings %s are not supported and do not apply.", ", ".join(ignored)
-            )
+        followed = ("do_sample", "repetition_penalty", *SAMPLERS, *THEIR_NAMES)
+        self._values = {THEIR_NAMES.get(key, key): stated[key] for key in followed if key in stated}
+        tokenizers_end = reader.tokenizer.end_id if reader.tokenizer else None
+        ends = (config.get("eos_token_id"), generation.get("eos_token_id"), tokenizers_end)
+        self._end_ids = frozenset(token for each in ends for token in self._known(each))
+        self._rules = Rules(
+            min_tokens=whole("min_new_tokens", stated.get("min_new_tokens", 0), 0),
+            min_length=whole("min_length", stated.get("min_length", 0), 0),
+            no_repeat_ngram=whole("no_repeat_ngram_size", stated.get("no_repeat_ngram_size", 0), 0),
+            banned=self._known(stated.get("suppress_tokens")),
+            banned_first=self._known(stated.get("begin_suppress_tokens")),
+            forced_second=min(self._known(stated.get("forced_bos_token_id")), default=None),
+            forced_last=min(self._known(stated.get("forced_eos_token_id")), default=None),
+        )
+        if ignored := [key for key, idle in UNSUPPORTED.items() if stated.get(key, idle) != idle]:
+            log.warning("The checkpoint's settings %s are not supported and do not apply.", ", ".join(ignored))
 
     def settle(self, options: Options, samples: int | None) -> Settled:
-        for name in options.keys() - Options.__annotations__.keys():
-            near = [RENAMED.get(name, name), *get_close_matches(name, Options.__annotations__)]
-            hint = next((f"did you mean {each}?" for each in near if each in Options.__annotations__), None)
-            raise UwagaError(
-                f"the option {name} is not supported; {hint or 'there are ' + ', '.join(Options.__annotations__)}"
-            )
+        for name in options:
+            _check_name(name)
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         values = self._values | given
-        sampled = values.get("do_sample") or samples or given.keys() & {"temperature", "top_k", "top_p", "min_p"}
-        stops, stop_ids = self._stop_conditions(given.get("stop", self._stops))
+        sampled = values.get("do_sample") or samples or given.keys() & SAMPLERS
+        stops, stop_ids = self._stop_conditions(values.get("stop"))
         if not isinstance(given.get("ignore_eos", False), bool):
             raise UwagaError(f"ignore_eos must be True or False, not {given['ignore_eos']!r:.60}")
         sampling = Sampling(
@@ -96,24 +102,24 @@ class Defaults:
             repetition_penalty=real("repetition_penalty", values.get("repetition_penalty", 1), 0.01, 100),
             seed=whole("seed", given.get("seed", 0), -(2**64), 2**64),
             end_ids=stop_ids if given.get("ignore_eos") else stop_ids | self._end_ids,
-            bias=self._banned | self._bias(given.get("logit_bias", {})),
-            min_tokens=whole("min_new_tokens", values.get("min_tokens", 0), 0),
-            no_repeat_ngram=whole("no_repeat_ngram_size", values.get("no_repeat_ngram", 0), 0),
+            bias=self._bias(given.get("logit_bias", {})),
+            rules=self._rules,
         )
-        min_length = whole("min_length", values.get("min_length", 0), 0)
-        return Settled(sampling, stops, "seed" in given, "max_tokens" in given, min_length)
+        return Settled(sampling, stops, frozenset(given))
 
-    def _known(self, ids: list[Any]) -> frozenset[int]:
-        return frozenset(token for token in ids if isinstance(token, int) and 0 <= token < self._reader.vocabulary)
+    def _known(self, ids: Any) -> tuple[int, ...]:
+        """An id that the model cannot produce can neither end a text nor need banning."""
+        return tuple(each for each in _listed(ids) if isinstance(each, int) and 0 <= each < self._reader.vocabulary)
 
     def _stop_conditions(self, stop: Any) -> tuple[tuple[str, ...], frozenset[int]]:
         stops = _listed(stop)
         strings = tuple(each for each in stops if isinstance(each, str))
         if len(stops) > MAX_STOPS or not all(0 < len(each) <= LONGEST_STOP for each in strings):
             raise UwagaError(f"stop takes at most {MAX_STOPS} ids or strings, each of 1 to {LONGEST_STOP} characters")
-        if strings:
-            self._reader.need_tokenizer()
-        return strings, frozenset(self._reader.token("a stop id", each) for each in stops if not isinstance(each, str))
+        ids = {self._reader.token("a stop id", each) for each in stops if not isinstance(each, str)}
+        if strings:  # a control token has no text to match, so it stops by its id
+            ids |= self._reader.need_tokenizer().controls_among(strings)
+        return strings, frozenset(token for token in ids if token < self._reader.vocabulary)
 
     def _bias(self, bias: Any) -> dict[int, float]:
         if not isinstance(bias, Mapping):
@@ -122,6 +128,14 @@ class Defaults:
             self._reader.token("a token id in logit_bias", token): real("a value in logit_bias", value, -100, 100)
             for token, value in bias.items()
         }
+
+
+def _check_name(name: str) -> None:
+    known = [*Options.__annotations__]
+    if name not in known:
+        near = get_close_matches(THEIR_NAMES.get(name, name), known, 1)
+        hint = f"did you mean {near[0]}?" if near else f"there are {', '.join(known)}"
+        raise UwagaError(f"the option {name} is not supported; {hint}")
 
 
 def _listed(value: Any) -> list[Any]:

@@ -32,6 +32,8 @@ class Reader:
         if isinstance(prompt, str):
             self._check_characters(len(prompt))
             return self._fitting(self.need_tokenizer().encode(prompt) if prompt else [])
+        if is_conversation(prompt):
+            raise UwagaError("these are messages, so use chat")
         if not isinstance(prompt := plain(prompt), list):
             raise UwagaError(f"a prompt is a string or a list of token ids, not {type(prompt).__name__}")
         return self._fitting(prompt)

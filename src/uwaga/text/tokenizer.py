@@ -59,6 +59,10 @@ class Tokenizer:
         """`decode` for ids that are known to be sound."""
         return str(self._pipeline.decode(ids))
 
+    def controls_among(self, texts: Iterable[str]) -> frozenset[int]:
+        """The ids of those texts that spell a control token."""
+        return self.control_ids.intersection(self._pipeline.token_to_id(_unicode(text)) for text in texts)
+
     def encode_chat(self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] | None = None) -> list[int]:
         """The prompt for the assistant's next turn. Only the template emits control tokens, never a message."""
         content = {"messages": checked_messages(messages), "tools": tools}
@@ -67,15 +71,7 @@ class Tokenizer:
         return self._encode(self._template.render(content), framed=False)
 
     def _encode(self, text: str, framed: bool) -> list[int]:
-        if not isinstance(text, str):
-            raise UwagaError(f"only a string can be encoded, not {type(text).__name__}")
-        try:
-            text.encode()
-        except UnicodeEncodeError as error:
-            raise UwagaError(
-                f"the text is not valid Unicode at character {error.start}; was it read as UTF-8?"
-            ) from error
-        return list(self._pipeline.encode(text, add_special_tokens=framed).ids)
+        return list(self._pipeline.encode(_unicode(text), add_special_tokens=framed).ids)
 
     @cached_property
     def _template(self) -> ChatTemplate:
@@ -86,6 +82,16 @@ class Tokenizer:
     @cached_property
     def _literal(self) -> LiteralEncoder:
         return LiteralEncoder(self._pipeline)
+
+
+def _unicode(text: object) -> str:
+    if not isinstance(text, str):
+        raise UwagaError(f"only a string can be encoded, not {type(text).__name__}")
+    try:
+        text.encode()
+    except UnicodeEncodeError as error:
+        raise UwagaError(f"the text is not valid Unicode at character {error.start}; was it read as UTF-8?") from error
+    return text
 
 
 def _content(token: str | Mapping[str, Any]) -> str:
