@@ -36,9 +36,8 @@ class Network(nn.Module):
         """Changes when the weights do. It reads them all, since `.data` and fused optimisers leave no other trace."""
         digest = hashlib.blake2b()
         for each in self.parameters():
-            if each.ndim == 2:
-                each = each @ torch.arange(1, each.shape[1] + 1, device=each.device).sin().to(each.dtype)
-            digest.update(each.detach().float().cpu().numpy().tobytes())
+            probe = torch.arange(1, each.shape[-1] + 1, device=each.device).sin().to(each.dtype)
+            digest.update((each @ probe if each.ndim == 2 else each.detach()).float().cpu().numpy().tobytes())
         return digest.digest()
 
     def forward(self, batch: Batch | Tensor) -> Tensor:

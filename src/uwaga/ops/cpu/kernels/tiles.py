@@ -12,7 +12,7 @@ from numba.extending import intrinsic
 
 from uwaga.ops.cpu.kernels.access import BF16, I16, read, write
 from uwaga.ops.cpu.kernels.pointers import I8, I32, I64, call, device, emit_prefetch, emits
-from uwaga.ops.cpu.kernels.vectors import F32, VectorType, like, multiply_add, repeat, shuffle
+from uwaga.ops.cpu.kernels.vectors import F32, VectorType, multiply_add, repeat, shuffle
 from uwaga.ops.cpu.target import LANES, PANEL, ROWS, TARGET
 
 Tile: TypeAlias = Any
@@ -30,11 +30,15 @@ def _dot_bytes(builder: Any, sums: Any, x: Any, w: Any) -> Any:
         size, signed = (call(builder, "llvm.x86.avx2.psign.b", w.type, each, w) for each in (w, x))
         pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(I16, 2 * LANES), size, signed)
         return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, pairs.type(1)))
-    products = builder.mul(*(builder.sext(each, like(w, I16)) for each in (x, w)))
-    for first in range(4):
-        picked = shuffle(builder, products, products, range(first, 4 * LANES, 4))
-        sums = builder.add(sums, builder.sext(picked, sums.type))
-    return sums
+    products = (builder.mul(*pair) for pair in zip(_halves(builder, x, I16), _halves(builder, w, I16), strict=True))
+    return builder.add(sums, builder.add(*_halves(builder, builder.add(*products), I32)))  # 2 * 127**2 fits 16 bits
+
+
+def _halves(builder: Any, vector: Any, element: Any) -> tuple[Any, Any]:
+    """The signed lower and upper half of each `element` in a register."""
+    kind = ir.VectorType(element, 32 * LANES // element.width)
+    value, half = builder.bitcast(vector, kind), kind(element.width // 2)
+    return builder.ashr(builder.shl(value, half), half), builder.ashr(value, half)
 
 
 def _dot_bfloats(builder: Any, sums: Any, x: Any, w: Any) -> Any:
