@@ -57,16 +57,16 @@ def _download(name: str, revision: str | None, weights: bool) -> Path:
     from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
     from huggingface_hub.errors import EntryNotFoundError
 
-    def fetch(*names: str) -> Path:
-        return Path(snapshot_download(name, revision=revision, allow_patterns=list(names)))
-
     log.warning("Downloading %s from the Hugging Face Hub.", name)
-    folder = fetch(files.CONFIG, files.GENERATION, *files.TOKENIZER)
+    folder = Path(hf_hub_download(name, files.CONFIG, revision=revision)).parent
+    commit, small = folder.name, [files.GENERATION, *files.TOKENIZER]
+    snapshot_download(name, revision=commit, allow_patterns=small)
     with suppress(EntryNotFoundError):  # asking for a file by name makes the cache remember that there is none
-        hf_hub_download(name, "tokenizer.json", revision=folder.name)
+        hf_hub_download(name, "tokenizer.json", revision=commit)
     if weights:
         family_of(Settings(files.parse(files.CONFIG, files.read(folder / files.CONFIG))))  # refuse before the long wait
-        offered = list_repo_files(name, revision=folder.name)
+        offered = list_repo_files(name, revision=commit)
         if entry := next((entry for entry in files.WEIGHTS if entry in offered), None):
-            fetch(*(file.name for file in files.weight_files(fetch(entry) / entry)))
+            for file in files.weight_files(Path(hf_hub_download(name, entry, revision=commit))):
+                hf_hub_download(name, file.name, revision=commit)
     return folder

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from uwaga.cli.describe import bench, info
-from uwaga.cli.talk import chat, generate
+from uwaga.cli.talk import talk
 from uwaga.errors import UwagaError
 
 app = typer.Typer(
@@ -14,8 +14,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (chat, generate, info, bench):
-    app.command()(command)
+app.command("chat", help="Answer one message or, in a terminal with none given, hold a conversation.")(talk)
+app.command("generate", help="Continue a text.")(talk)
+app.command()(info)
+app.command()(bench)
 
 
 def main() -> None:

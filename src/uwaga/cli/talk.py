@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from uwaga.cli.common import DEFAULT_MODEL, Device, Json, ModelName, PrecisionName, Revision, Threads, load_model
 from uwaga.errors import UwagaError
@@ -17,45 +17,40 @@ if TYPE_CHECKING:
 
 MAX_INPUT = 1 << 26  # characters of standard input; no context comes near
 
-Text = Annotated[str | None, Argument(help="The prompt. Without it, standard input is read.", show_default=False)]
-MaxTokens = Annotated[int | None, Option(help="The most new tokens. By default, until the model stops.")]
-Temperature = Annotated[float | None, Option(help="0 is greedy. By default, the checkpoint's, or else greedy.")]
-TopK = Annotated[int | None, Option(help="Sample from this many best tokens; 0 is no limit.")]
-TopP = Annotated[float | None, Option(help="Sample from the best tokens that together have this probability.")]
-MinP = Annotated[float | None, Option(help="Sample from tokens at least this likely, relative to the best.")]
-Penalty = Annotated[float | None, Option(help="Above 1, discourages tokens already seen.")]
-Seed = Annotated[int | None, Option(help="Makes sampling repeatable.")]
-Stop = Annotated[list[str] | None, Option(help="End at this string. May be repeated.")]
-Samples = Annotated[int | None, Option("--n", "-n", help="Sample this many answers.")]
-IgnoreEos = Annotated[bool, Option("--ignore-eos", help="Go on past the end token.")]
 LOADING = ("precision", "device", "threads", "revision")
 SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed", "stop", "ignore_eos")
 
 
-def chat(
-    text: Text = None,
+def talk(
+    context: Context,
+    text: Annotated[str | None, Argument(help="The prompt. Without it, standard input is read.")] = None,
     model: ModelName = DEFAULT_MODEL,
-    system: Annotated[str | None, Option(help="A system message.")] = None,
-    max_tokens: MaxTokens = None,
-    temperature: Temperature = None,
-    top_k: TopK = None,
-    top_p: TopP = None,
-    min_p: MinP = None,
-    repetition_penalty: Penalty = None,
-    seed: Seed = None,
-    stop: Stop = None,
-    n: Samples = None,
-    ignore_eos: IgnoreEos = False,
+    system: Annotated[str | None, Option(help="A system message, for chat.")] = None,
+    max_tokens: Annotated[int | None, Option(help="The most new tokens. By default, until the model stops.")] = None,
+    temperature: Annotated[float | None, Option(help="0 is greedy. By default, the checkpoint's, or greedy.")] = None,
+    top_k: Annotated[int | None, Option(help="Sample from this many best tokens; 0 is no limit.")] = None,
+    top_p: Annotated[float | None, Option(help="Sample from the best tokens with this probability in all.")] = None,
+    min_p: Annotated[float | None, Option(help="Sample from tokens at least this likely, beside the best.")] = None,
+    repetition_penalty: Annotated[float | None, Option(help="Above 1, discourages tokens already seen.")] = None,
+    seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None,
+    stop: Annotated[list[str] | None, Option(help="End at this string. May be repeated.")] = None,
+    n: Annotated[int | None, Option("--n", "-n", help="Sample this many answers.")] = None,
+    ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past the end token.")] = False,
     precision: PrecisionName = "auto",
     device: Device = "cpu",
     threads: Threads = None,
     revision: Revision = None,
     as_json: Json = False,
 ) -> None:
-    """Answer one message or, in a terminal with no message given, hold a conversation."""
-    given = dict(locals())
+    """Both commands, which take the same options."""
+    given = context.params | {"stop": stop or None}
     opening = [] if system is None else [{"role": "system", "content": system}]
-    if text is not None or not sys.stdin.isatty():
+    if context.info_name == "generate":
+        if opening:
+            raise UwagaError("--system is for chat")
+        prompt = _standard_input().rstrip("\n") if text is None else text
+        _answer(_load(given), prompt, given)
+    elif text is not None or not sys.stdin.isatty():
         message = _standard_input().strip() if text is None else text
         if not message.strip():
             raise UwagaError("the prompt is empty")
@@ -64,31 +59,6 @@ def chat(
         raise UwagaError("--n needs a message on the command line, since a conversation can follow only one answer")
     else:
         _converse(_load(given), opening, given)
-
-
-def generate(
-    text: Text = None,
-    model: ModelName = DEFAULT_MODEL,
-    max_tokens: MaxTokens = None,
-    temperature: Temperature = None,
-    top_k: TopK = None,
-    top_p: TopP = None,
-    min_p: MinP = None,
-    repetition_penalty: Penalty = None,
-    seed: Seed = None,
-    stop: Stop = None,
-    n: Samples = None,
-    ignore_eos: IgnoreEos = False,
-    precision: PrecisionName = "auto",
-    device: Device = "cpu",
-    threads: Threads = None,
-    revision: Revision = None,
-    as_json: Json = False,
-) -> None:
-    """Continue a text."""
-    given = dict(locals())
-    prompt = _standard_input().rstrip("\n") if text is None else text
-    _answer(_load(given), prompt, given)
 
 
 def _load(given: dict[str, Any]) -> "Model":

@@ -163,7 +163,7 @@ class Lowering:
         scoring = Scoring(float(scale), causal, min(window or context, context), np.array(slopes or (), np.float32))
         with self._private(stored, 1, cache.padded) as key:
             new = {"keys": self._view(keys), "values": self._view(values), "turns": turns}
-            self._launch("attention.remember", sequences=sequences, **new, cache=cache, scratch=key)
+            self._launch("paging.remember", sequences=sequences, **new, cache=cache, scratch=key)
         dtype = HALF_INPUTS if stored == BFLOAT16 else np.float32
         with (
             self._private(dtype, ROWS, cache.padded) as prepared,

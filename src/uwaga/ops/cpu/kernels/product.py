@@ -6,6 +6,7 @@ from uwaga.ops.cpu.kernels.pointers import as_bytes, by_element, device, local_f
 from uwaga.ops.cpu.kernels.tiles import (
     LINES,
     STEP,
+    SUMS,
     Tile,
     accumulate,
     add_scaled,
@@ -18,7 +19,6 @@ from uwaga.ops.cpu.kernels.vectors import fma, splat
 from uwaga.ops.cpu.layout import GROUP, Epilogue, Matrix, Panels, Pointer, Share
 from uwaga.ops.cpu.target import LANES, PANEL, ROWS
 
-SUMS = ROWS * PANEL
 AHEAD = 3072  # bytes by which prefetching leads a single pass over the weights
 BAND = 320 << 10  # bytes of activations that stay in L2 while the weights stream past
 

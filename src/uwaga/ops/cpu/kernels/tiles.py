@@ -19,6 +19,7 @@ Tile: TypeAlias = Any
 WORDS = ir.VectorType(I32, PANEL)
 LINES = max(1, 4 * PANEL // 64)  # the cache lines of a panel that one word of each channel fills
 STEP = 4 * PANEL // LINES  # the bytes read for each prefetch
+SUMS = ROWS * PANEL  # in the largest tile
 REACH = 4  # rows addressed from one pointer
 
 

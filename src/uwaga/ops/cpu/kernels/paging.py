@@ -1,0 +1,78 @@
+"""Where keys and values lie in their pages, and the kernel that puts a step's there.
+
+Keys are panels whose channels are tokens, and values are panels whose channels are dimensions, so that scoring and
+mixing are both the tile product that weights use.
+"""
+
+import numpy as np
+
+from uwaga.ops.batch import PAGE
+from uwaga.ops.cpu.kernels.access import load_some, store, store_in_words, store_some
+from uwaga.ops.cpu.kernels.pointers import as_words, device, per_word, portion, present, row
+from uwaga.ops.cpu.layout import Cache, Matrix, Pointer, Sequences, Share
+from uwaga.ops.cpu.target import PANEL
+
+
+@device
+def write_head(out: Pointer, head: Pointer, size: int, turns: Matrix, token: int, factor: float) -> None:
+    """Writes a head, rotated if there are turns, times a factor. What fills its last word is zero."""
+    if not present(turns.data):
+        for at in range(0, size, PANEL):
+            store(out + at, load_some(head + at, PANEL, size - at) * factor)
+        return
+    half, turn = size // 2, row(turns, token)
+    for at in range(0, half, PANEL):
+        count = half - at
+        sin, cos = load_some(turn + at, PANEL, count), load_some(turn + (half + at), PANEL, count)
+        first, second = load_some(head + at, PANEL, count), load_some(head + (half + at), PANEL, count)
+        store_some(out + at, (first * cos - second * sin) * factor, count)
+        store_some(out + (half + at), (second * cos + first * sin) * factor, count)
+
+
+@device
+def keys_in(cache: Cache, page: int, head: int) -> Pointer:
+    return row(cache.pages, page) + head * 2 * PAGE * cache.padded
+
+
+@device
+def values_in(cache: Cache, page: int, head: int) -> Pointer:
+    return keys_in(cache, page, head) + PAGE * cache.padded
+
+
+@device
+def segment_bounds(sequences: Sequences, sequence: int) -> tuple[int, int, int, int]:
+    """Where a segment begins and ends among the rows, and then among its sequence's positions."""
+    first, last = sequences.first_rows[sequence], sequences.first_rows[sequence + 1]
+    return first, last, sequences.positions[first], sequences.positions[last - 1] + 1
+
+
+@device
+def _put(cache: Cache, page: int, head: int, slot: int, key: Pointer, value: Pointer) -> None:
+    """Clears what shares a word with the value, so that no slot past a sequence's end ever reaches a result."""
+    pair = per_word(key)
+    column = as_words(keys_in(cache, page, head) + slot // PANEL * PANEL * cache.padded) + slot % PANEL
+    for word in range((cache.size + pair - 1) // pair):
+        column[word * PANEL] = as_words(key)[word]
+    words = values_in(cache, page, head) + slot // pair * pair * PANEL
+    for at in range(0, cache.size, PANEL):
+        store_in_words(words + at * PAGE, slot % pair, load_some(value + at, PANEL, cache.size - at))
+
+
+@device
+def remember(
+    share: Share, sequences: Sequences, keys: Matrix, values: Matrix, turns: Matrix, cache: Cache, scratch: Matrix
+) -> None:
+    """Each job is one head of one sequence in one page, so no two threads write to the same word."""
+    key, size = row(scratch, share.worker), cache.size
+    mine = portion(share, sequences.first_rows[sequences.number[0]] * cache.heads)
+    for sequence in range(sequences.number[0]):
+        first, _, start, length = segment_bounds(sequences, sequence)
+        for number in range(start // PAGE, (length + PAGE - 1) // PAGE):
+            page = row(sequences.pages, sequence)[number]
+            begin, end = max(start, number * PAGE), min(length, (number + 1) * PAGE)
+            for head in range(cache.heads):
+                if mine[0] <= (first + begin - start) * cache.heads + head * (end - begin) < mine[1]:
+                    for position in range(begin, end):
+                        token = first + position - start
+                        write_head(key, row(keys, token) + head * size, size, turns, token, np.float32(1))
+                        _put(cache, page, head, position % PAGE, key, row(values, token) + head * size)
