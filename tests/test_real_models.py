@@ -9,6 +9,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import uwaga
 from tests.support import GPT2, SMOL, error
+from uwaga.checkpoint import Checkpoint
+from uwaga.text import Tokenizer
 
 README = Path(__file__).parents[1] / "README.md"
 STORY = """
@@ -65,6 +67,16 @@ def test_a_conversation_has_the_ids_that_transformers_gives():
     messages = [{"role": role, "content": content} for role, content in turns]
     want = AutoTokenizer.from_pretrained(SMOL).apply_chat_template(messages, add_generation_prompt=True)["input_ids"]
     assert uwaga.load(SMOL).tokenizer.encode_chat(messages) == want
+
+
+def test_gpt2s_older_tokenizer_files():
+    files = Checkpoint(GPT2).side_files
+    older, text = (
+        Tokenizer.from_files({name: files[name] for name in ("vocab.json", "merges.txt")}, "gpt2"),
+        f"{STORY} 🦊<|endoftext|> #1",
+    )
+    assert older.encode(text) == AutoTokenizer.from_pretrained(GPT2)(text).input_ids
+    assert (older.decode(older.encode(text), keep_control=True), older.end_id) == (text, 50256)
 
 
 def test_the_readmes_example(capsys):

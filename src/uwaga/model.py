@@ -61,7 +61,7 @@ def load(
     pages = None if cache_tokens is None else pages_for(whole("cache_tokens", cache_tokens, 1))
     capacity = Capacity(whole("step_tokens", step_tokens, 1, 16384), pages=pages)
     source = Checkpoint(name, revision)
-    tokenizer = Tokenizer.from_files(source.side_files)
+    tokenizer = Tokenizer.from_files(source.side_files, source.settings.get("model_type"))
     if precision == "auto":
         precision = "bfloat16" if source.dtype == torch.bfloat16 else "float32"
     runner: Runner
@@ -175,18 +175,24 @@ class Model:
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes a folder that transformers loads, with the float weights whatever the engine's precision."""
+        if not isinstance(folder, str | os.PathLike) or not folder:
+            raise UwagaError(f"save takes the name of a folder, not {folder!r:.60}")
         checkpoint.save(Path(folder).expanduser(), self._source, self._weights)
 
     def _follow_network(self) -> None:
         with self._lock:
             if self._network is not None and (current := self._network.fingerprint()) != self._packed:
+                self._packed = b""  # a reload that fails leaves a mix of old and new
                 self.engine.reload(self._weights)
                 self._packed = current
 
     def _weights(self, name: str) -> Iterator[Tensor]:
         if self._network is None:
             return self._source.blocks(name)
-        parameter, shape = self._network.get_parameter(name), self._source.outline.get_parameter(name).shape
-        if parameter.shape != shape:
-            raise UwagaError(f"the network's {name} now has the shape {list(parameter.shape)}, not {list(shape)}")
+        parameter, shape = (
+            dict(self._network.named_parameters()).get(name),
+            self._source.outline.get_parameter(name).shape,
+        )
+        if parameter is None or parameter.shape != shape:
+            raise UwagaError(f"the network no longer has a parameter {name} of the shape {list(shape)}")
         return iter([parameter.detach().cpu()])

@@ -76,6 +76,11 @@ def test_auto_precision_loses_nothing(tmp_path, dtype, precision):
     )
 
 
+def test_auto_precision_with_matrices_of_two_types(folder):
+    edit_tensors(folder, lambda tensors: {name: t.bfloat16() if "layers" in name else t for name, t in tensors.items()})
+    assert uwaga.load(folder).precision == "float32"
+
+
 def test_gpt2_as_first_published_has_no_prefix_and_spare_masks(tmp_path):
     reference("gpt2").save_pretrained(tmp_path)
     want = uwaga.load(tmp_path).logits(IDS)

@@ -45,6 +45,41 @@ def test_an_edit_through_data_reaches_the_engine(folder):
     assert model.logits(IDS).equal(-2 * before)
 
 
+def test_an_edit_under_autocast_reaches_the_engine(folder):
+    model = uwaga.load(folder)
+    with torch.autocast("cpu", torch.bfloat16):
+        head, before = model.network.head, model.logits(IDS)
+        head.weight.data *= 2
+        assert model.logits(IDS).equal(2 * before)
+
+
+def test_a_failed_reload_leaves_no_mix_of_weights(folder):
+    model = uwaga.load(folder)
+    head, before = model.network.head.weight, model.logits(IDS)
+    model.network.norm.weight.data *= 2
+    model.network.head.weight = torch.nn.Parameter(head[:5])
+    with pytest.raises(UwagaError, match=r"head\.weight"):
+        model.logits(IDS)
+    model.network.norm.weight.data /= 2
+    model.network.head.weight = head
+    assert model.logits(IDS).equal(before)
+
+
+def test_another_programs_config_is_not_replaced(tiny, tmp_path):
+    edit_json(tmp_path / "config.json", my="app")
+    with pytest.raises(UwagaError, match="not a model's"):
+        tiny.save(tmp_path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ['{"my": "app"}']
+
+
+def test_a_template_for_tools_is_kept(folder, tmp_path):
+    (folder / "additional_chat_templates").mkdir()
+    (folder / "additional_chat_templates/tool_use.jinja").write_text("{{ tools | length }}")
+    uwaga.load(folder).save(tmp_path / "saved")
+    tokenizer = uwaga.load(tmp_path / "saved").tokenizer
+    assert tokenizer.decode(tokenizer.encode_chat([{"role": "user", "content": "Hi"}], [{}, {}])) == "2"
+
+
 def test_an_unchanged_network_keeps_its_prefixes(folder):
     model = uwaga.load(folder)
     assert model.network.config == model.config

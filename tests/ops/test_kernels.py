@@ -1,4 +1,4 @@
-"""The CPU kernels against the PyTorch forms, at any shape. test_targets runs these on lesser processors too."""
+"""The CPU kernels against the PyTorch forms, at any shape. test_processes runs these on lesser processors too."""
 
 from dataclasses import replace
 

@@ -65,6 +65,17 @@ def test_a_control_token_as_a_stop_string(tiny):
     assert tiny.generate(IDS, stop="<s>", logit_bias={start: 100}).tokens == [start]
 
 
+def test_with_tools_a_calls_marker_stays_in_the_text(configured):
+    model = configured("tokenizer_config.json", chat_template="{{ tools }}")
+    options = {"logit_bias": {model.tokenizer.encode("")[0]: 100}, "max_tokens": 1}
+    assert [model.chat(HELLO, tools=tools, **options).text for tools in (None, [{"name": "f"}])] == ["", "<s>"]
+
+
+def test_a_bad_setting_in_the_checkpoint_is_named_on_loading(configured):
+    with pytest.raises(UwagaError, match="checkpoint's generation settings, top_p"):
+        configured(top_p=7)
+
+
 def test_any_end_id_ends(configured):
     model = configured(eos_token_id=[7, 8])
     for end in (7, 8, model.tokenizer.end_id):
@@ -125,8 +136,17 @@ def test_when_sampling_is_on(tiny, configured):
     assert first != second
 
 
-def test_there_is_no_hidden_top_k(tiny):
-    assert len({each.tokens[0] for each in tiny.generate(IDS, n=400, max_tokens=1, seed=0)}) > 100
+@pytest.mark.parametrize(
+    ("file", "settings"),
+    [
+        ("config.json", {}),
+        ("config.json", {"do_sample": False, "top_k": 50}),
+        ("generation_config.json", {"do_sample": False, "temperature": 0.0, "top_k": -1}),
+    ],
+)
+def test_there_is_no_hidden_limit_on_sampling(configured, file, settings):
+    model = configured(file, **settings)
+    assert len({each.tokens[0] for each in model.generate(IDS, n=400, max_tokens=1, seed=0)}) > 100
 
 
 def test_there_is_no_hidden_cap(configured):
@@ -164,6 +184,7 @@ def test_a_cache_smaller_than_the_context(tiny_folder):
         ("Hi", {"max_tokens": 0}, "max_tokens must be"),
         ("Hi", {"temperature": -1}, "temperature must be"),
         ("Hi", {"temperature": float("nan")}, "temperature must be"),
+        ("Hi", {"temperature": 10**400}, "temperature must be"),
         ("Hi", {"top_p": 1.5}, "top_p must be"),
         ("Hi", {"top_k": -1}, "top_k must be"),
         ("Hi", {"min_p": "0.1"}, "min_p must be"),

@@ -86,6 +86,22 @@ def test_named_templates_and_the_template_file():
     assert tokenizer.decode(tokenizer.encode_chat(HELLO)) == "file"
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"eos_token": "<turn>"},
+        {"additional_special_tokens": ["<turn>"]},
+        {"added_tokens_decoder": {"264": {"content": "<turn>", "special": True}}},
+    ],
+)
+def test_a_token_that_only_the_config_marks_as_special(settings):
+    pipeline = byte_tokenizer()
+    pipeline.add_tokens(["<turn>"])
+    tokenizer = made(pipeline, **settings)
+    assert tokenizer.encode("<turn>")[1:] == [264]
+    assert 264 not in tokenizer.encode_chat([{"role": "user", "content": "a<turn>"}])
+
+
 def test_tokens_that_only_the_config_lists():
     size = byte_tokenizer().get_vocab_size()
     tokenizer = made(added_tokens_decoder={str(size): {"content": "<tool>", "special": True}})

@@ -35,13 +35,12 @@ def locate(name: str | os.PathLike[str], revision: str | None = None, weights: b
 
 
 def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
-    from huggingface_hub import snapshot_download, try_to_load_from_cache
+    from huggingface_hub import is_offline_mode, snapshot_download, try_to_load_from_cache
     from huggingface_hub.errors import LocalEntryNotFoundError
 
-    if (
-        try_to_load_from_cache(name, "tokenizer.json", revision=revision) is None
-    ):  # neither there nor known to be absent
-        return None
+    tokenizers = ("tokenizer.json", "vocab.json", "tokenizer.model")
+    if not (is_offline_mode() or any(try_to_load_from_cache(name, each, revision=revision) for each in tokenizers)):
+        return None  # another program may have fetched only the weights; a file known to be absent counts as found
     try:  # the cache knows which files the model has, so this notices a download that was cut short
         needed = [files.CONFIG, files.GENERATION, "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=needed, local_files_only=True))

@@ -52,7 +52,8 @@ class Checkpoint:
         self.config = self._settle_tie(config)
         self.outline = Network.outline(self.config)
         self._check(folder)
-        self.dtype = self._tensor(self.family.stored("blocks.0.mixer.output.weight").names[0]).dtype
+        types = {tensor.dtype for tensor in map(self._tensor, self._places) if tensor.ndim == 2}
+        self.dtype = types.pop() if len(types) == 1 else torch.float32  # of the matrices
 
     def blocks(self, parameter: str) -> Iterator[Tensor]:
         """A parameter in blocks of rows, each valid until the next is asked for."""

@@ -12,13 +12,17 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from uwaga.checkpoint import files
-from uwaga.checkpoint.reading import Checkpoint, stored_shapes
+from uwaga.checkpoint.reading import Checkpoint, read_settings, stored_shapes
 from uwaga.errors import UwagaError
 from uwaga.ops.runner import Weights
 
 
 def save(folder: Path, source: Checkpoint, weights: Weights) -> None:
     """Saves `weights` with the source's config and tokenizer: in the source's type if that loses nothing."""
+    if (folder / files.CONFIG).exists() and not read_settings(folder).get("model_type"):
+        raise UwagaError(
+            f"{folder} has a config.json that is not a model's, and saving would replace it; choose another folder"
+        )
     tensors = _stored_tensors(source, weights)
     exact = all(tensor.to(source.dtype).to(tensor.dtype).equal(tensor) for tensor in tensors.values())
     dtype = source.dtype if exact else torch.float32
@@ -36,6 +40,8 @@ def save(folder: Path, source: Checkpoint, weights: Weights) -> None:
             staging, entry = Path(temporary), files.WEIGHTS[0]
             save_file({name: tensor.to(dtype) for name, tensor in tensors.items()}, staging / entry, {"format": "pt"})
             for name, content in small.items():
+                for parent in (staging, folder):
+                    (parent / name).parent.mkdir(exist_ok=True)
                 (staging / name).write_bytes(content)
             (staging / entry).chmod((staging / files.CONFIG).stat().st_mode)  # safetensors ignores the umask
             for name in (entry, *small):

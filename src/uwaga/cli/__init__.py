@@ -1,5 +1,6 @@
 """The `uwaga` command: parse, call, print. Results go to standard output, and all else to standard error."""
 
+import io
 import sys
 
 import typer
@@ -21,9 +22,11 @@ app.command()(bench)
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         status = app(standalone_mode=False)
-    except (UwagaError, typer.TyperException) as error:
+    except (UwagaError, OSError, typer.TyperException) as error:
         message = error.format_message() if hasattr(error, "format_message") else str(error)
         if message:
             print("uwaga:", " ".join(message.split()), file=sys.stderr)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 MAX_INPUT = 1 << 26  # characters of standard input; no context comes near
 
+HELP = "Type a message. Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves."
 LOADING = ("precision", "device", "threads", "revision")
 SAMPLING = ("max_tokens", "temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed", "stop", "ignore_eos")
 
@@ -50,7 +51,7 @@ def talk(
             raise UwagaError("--system is for chat")
         prompt = _standard_input().rstrip("\n") if text is None else text
         _answer(_load(given), prompt, given)
-    elif text is not None or not sys.stdin.isatty():
+    elif text is not None or not (sys.stdin and sys.stdin.isatty()):
         message = _standard_input().strip() if text is None else text
         if not message.strip():
             raise UwagaError("the prompt is empty")
@@ -66,7 +67,7 @@ def _load(given: dict[str, Any]) -> "Model":
 
 
 def _standard_input() -> str:
-    if sys.stdin.isatty():
+    if not sys.stdin or sys.stdin.isatty():
         raise UwagaError("give the prompt as an argument, or pipe it in")
     sys.stdin.reconfigure(encoding="utf-8-sig", errors="strict", newline=None)  # type: ignore[union-attr]
     try:
@@ -106,23 +107,30 @@ def _answer(model: "Model", prompt: Any, given: dict[str, Any]) -> Completion:
 
 def _converse(model: "Model", opening: list[dict[str, str]], given: dict[str, Any]) -> None:
     with suppress(ImportError):
-        import readline  # noqa: F401  (gives input() editing and history)
+        import readline  # gives input() editing and history
+
+        readline.parse_and_bind("set enable-bracketed-paste on")  # so that pasted lines are one message
 
     model.tokenizer.encode_chat([*opening, {"role": "user", "content": "Hello"}])  # a model that cannot chat fails now
-    print("Type a message. Ctrl-C stops an answer, /clear starts afresh, and /exit or Ctrl-D leaves.", file=sys.stderr)
+    print(HELP, file=sys.stderr)
     history = list(opening)
     while True:
         try:
             if not sys.stdout.isatty():  # the prompt is no part of the results
                 print("> ", end="", file=sys.stderr, flush=True)
             message = input("> " if sys.stdout.isatty() else "").strip()
-        except (EOFError, KeyboardInterrupt):
+        except EOFError:
             print(file=sys.stderr)
             return
+        except KeyboardInterrupt:  # it may have been meant for an answer that had just ended
+            print(f"\n{HELP}", file=sys.stderr)
+            continue
         if message == "/exit":
             return
         if message == "/clear":
             history = list(opening)
+        elif message.startswith("/") and message[1:].isalpha():
+            print(HELP, file=sys.stderr)
         elif message:
             asked = [*history, {"role": "user", "content": message}]
             try:

@@ -37,7 +37,8 @@ class Network(nn.Module):
         digest = hashlib.blake2b()
         for each in self.parameters():
             probe = torch.arange(1, each.shape[-1] + 1, device=each.device).sin().to(each.dtype)
-            digest.update((each @ probe if each.ndim == 2 else each.detach()).float().cpu().numpy().tobytes())
+            with torch.autocast(each.device.type, enabled=False):  # it would answer from its cache of casts
+                digest.update((each @ probe if each.ndim == 2 else each.detach()).float().cpu().numpy().tobytes())
         return digest.digest()
 
     def forward(self, batch: Batch | Tensor) -> Tensor:

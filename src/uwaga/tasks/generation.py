@@ -73,6 +73,8 @@ class Generator:
     def stream(self, given: Any, tools: Any, options: Options) -> Stream:
         self._reader.need_tokenizer()
         chat, settled = is_conversation(given), self._defaults.settle(options, None)
+        if isinstance(given, list) and any(isinstance(each, str | list) for each in given):
+            raise UwagaError("a stream has one prompt; open one for each, or give the list to generate")
         if tools and not chat:
             raise UwagaError("tools need a conversation, which is a list of messages")
         return Stream(self._engine, lambda on_text: self._samples(given, chat, tools, settled, 1, on_text)[0])
@@ -90,7 +92,9 @@ class Generator:
         prompt = reader.conversation(given, tools) if chat else reader.prompt(given)
         sampling = settled.for_prompt(len(prompt), reader.context, self._engine.room)
         before = () if chat else prompt  # a reply starts afresh, while a continuation keeps its leading space
+        marks = bool(tools)  # some models mark a call with a control token
         texts = (
-            TextStream(reader.tokenizer, before, settled.stops) if reader.tokenizer else None for _ in range(count)
+            TextStream(reader.tokenizer, before, settled.stops, marks) if reader.tokenizer else None
+            for _ in range(count)
         )
         return [Generation(prompt, sampling, sample, text, on_text) for sample, text in enumerate(texts)]

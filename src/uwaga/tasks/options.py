@@ -66,9 +66,17 @@ class Defaults:
 
     def __init__(self, reader: Reader, config: Mapping[str, Any], generation: Mapping[str, Any]) -> None:
         self._reader = reader
+        if not config.get("do_sample"):  # old files list the defaults of their day, a top_k of 50 among them
+            config = {key: value for key, value in config.items() if key not in SAMPLERS}
         stated = {key: value for source in (config, generation) for key, value in source.items() if value is not None}
         followed = ("do_sample", "repetition_penalty", *SAMPLERS, *THEIR_NAMES)
         self._values = {THEIR_NAMES.get(key, key): stated[key] for key in followed if key in stated}
+        if not reader.tokenizer:
+            self._values.pop("stop", None)
+        if self._values.get("top_k") == -1:  # as some engines write no limit
+            del self._values["top_k"]
+        if self._values.get("temperature") == 0:  # greedy, until the caller asks for sampling
+            self._values |= {"do_sample": False, "temperature": 1}
         tokenizers_end = reader.tokenizer.end_id if reader.tokenizer else None
         ends = (config.get("eos_token_id"), generation.get("eos_token_id"), tokenizers_end)
         self._end_ids = frozenset(token for each in ends for token in self._known(each))
@@ -81,6 +89,10 @@ class Defaults:
             forced_second=min(self._known(stated.get("forced_bos_token_id")), default=None),
             forced_last=min(self._known(stated.get("forced_eos_token_id")), default=None),
         )
+        try:
+            self.settle({}, samples=1)
+        except UwagaError as error:
+            raise UwagaError(f"in the checkpoint's generation settings, {error}") from None
         if ignored := [key for key, idle in UNSUPPORTED.items() if stated.get(key, idle) != idle]:
             log.warning("The checkpoint's settings %s are not supported and do not apply.", ", ".join(ignored))
 

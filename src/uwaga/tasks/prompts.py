@@ -24,7 +24,10 @@ class Reader:
 
     def need_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
-            raise UwagaError("this model has no tokenizer.json, so it takes and gives only token ids; add that file")
+            raise UwagaError(
+                "this model has no tokenizer.json, so it takes and gives only token ids; "
+                "transformers' AutoTokenizer.from_pretrained(folder).save_pretrained(folder) can write one"
+            )
         return self.tokenizer
 
     def prompt(self, prompt: Any) -> list[int]:
@@ -41,7 +44,9 @@ class Reader:
     def conversation(self, messages: Any, tools: Any = None) -> list[int]:
         """From messages, or from a string as one message by the user."""
         messages = [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
-        if tools is not None and not (isinstance(tools, list) and all(isinstance(tool, Mapping) for tool in tools)):
+        if tools is not None and not (
+            isinstance(tools, list | tuple) and all(isinstance(tool, Mapping) for tool in tools)
+        ):
             raise UwagaError("tools must be a list of JSON schemas, each a dict")
         try:
             self._check_characters(sum(map(len, strings_in([messages, tools]))))

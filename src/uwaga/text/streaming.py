@@ -11,10 +11,13 @@ LEAD = 4  # tokens that one character can span
 class TextStream:
     """Decodes each token after a few earlier ones, since a leading space or half a character depends on them."""
 
-    def __init__(self, tokenizer: Tokenizer, before: Sequence[int] = (), stops: Sequence[str] = ()) -> None:
+    def __init__(
+        self, tokenizer: Tokenizer, before: Sequence[int] = (), stops: Sequence[str] = (), keep_control: bool = False
+    ) -> None:
         """`before` is the prompt, if the text is to continue it."""
         self.stopped = False
         self._tokenizer, self._stops, self._held = tokenizer, stops, ""
+        self._hidden = frozenset() if keep_control else tokenizer.control_ids
         words = [token for token in before[-8 * LEAD :] if token not in tokenizer.control_ids]
         windows = (words[-count:] for count in range(LEAD, 2 * LEAD))
         self._window = next((each for each in windows if not tokenizer.spell(each).startswith(BROKEN)), words)
@@ -23,7 +26,7 @@ class TextStream:
 
     def push(self, token: int) -> str:
         """The text that this token releases."""
-        if token in self._tokenizer.control_ids:
+        if token in self._hidden:
             return ""
         self._window.append(token)
         self._fresh.append(token)

@@ -29,7 +29,7 @@ class Tokenizer:
         self.end_id: int | None = pipeline.token_to_id(self._named["eos_token"]) if "eos_token" in self._named else None
 
     @classmethod
-    def from_files(cls, files: Mapping[str, bytes]) -> Self | None:
+    def from_files(cls, files: Mapping[str, bytes], family: str = "") -> Self | None:
         """From the contents of a checkpoint's files. None if they describe no tokenizer that we read."""
         name = "tokenizer_config.json"
         try:
@@ -38,8 +38,14 @@ class Tokenizer:
                 settings |= json.loads(files[name])
             if (name := "chat_template.jinja") in files:
                 settings["chat_template"] = files[name].decode("utf-8-sig")
+            if (name := "additional_chat_templates/tool_use.jinja") in files:
+                sources = {"default": settings.get("chat_template"), "tool_use": files[name].decode("utf-8-sig")}
+                settings["chat_template"] = [{"name": key, "template": text} for key, text in sources.items()]
             if (name := "tokenizer.json") in files:
                 return cls(tokenizers.Tokenizer.from_str(files[name].decode("utf-8-sig")), settings)
+            name, label = "vocab.json or merges.txt", settings.get("tokenizer_class") or family
+            if label in ("gpt2", "GPT2Tokenizer", "GPT2TokenizerFast") and {"vocab.json", "merges.txt"} <= files.keys():
+                return cls(_gpt2_pipeline(files, settings), _gpt2_tokens(files) | settings)
         except Exception as error:  # the tokenizers library raises nothing narrower
             raise UwagaError(f"the checkpoint's {name} is cut off or damaged: {error}") from error
         return None
@@ -50,14 +56,14 @@ class Tokenizer:
 
     def decode(self, ids: Iterable[int], keep_control: bool = False) -> str:
         """Ids that the tokenizer lacks, as in a padded vocabulary, give no text."""
-        checked = [
-            whole("a token id", token, 0, 2**32 - 1) for token in (ids.tolist() if hasattr(ids, "tolist") else ids)
-        ]
+        if not isinstance(ids := ids.tolist() if hasattr(ids, "tolist") else ids, Iterable):
+            raise UwagaError(f"decode takes a list of token ids, not {type(ids).__name__}")
+        checked = [whole("a token id", token, 0, 2**32 - 1) for token in ids]
         return str(self._pipeline.decode(checked, skip_special_tokens=not keep_control))
 
     def spell(self, ids: Sequence[int]) -> str:
-        """`decode` for ids that are known to be sound."""
-        return str(self._pipeline.decode(ids))
+        """The text of ids that are known to be sound, control tokens included."""
+        return str(self._pipeline.decode(ids, skip_special_tokens=False))
 
     def controls_among(self, texts: Iterable[str]) -> frozenset[int]:
         """The ids of those texts that spell a control token."""
@@ -98,13 +104,37 @@ def _content(token: str | Mapping[str, Any]) -> str:
     return token if isinstance(token, str) else str(token["content"])
 
 
+def _gpt2_tokens(files: Mapping[str, bytes]) -> dict[str, Any]:
+    added = json.loads(files.get("added_tokens.json", b"{}"))
+    listed = {at: {"content": content} for content, at in added.items()}
+    return {"bos_token": "<|endoftext|>", "eos_token": "<|endoftext|>", "added_tokens_decoder": listed}
+
+
+def _gpt2_pipeline(files: Mapping[str, bytes], settings: Mapping[str, Any]) -> tokenizers.Tokenizer:
+    """From the two files that GPT-2 was published with, which are all that many older saves have."""
+    lines = files["merges.txt"].decode("utf-8-sig").splitlines()
+    merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
+    pipeline = tokenizers.Tokenizer(tokenizers.models.BPE(json.loads(files["vocab.json"]), merges))
+    pipeline.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel(bool(settings.get("add_prefix_space")))
+    pipeline.decoder = tokenizers.decoders.ByteLevel()
+    if settings.get("add_bos_token"):
+        start = _content(settings.get("bos_token", "<|endoftext|>"))
+        framing = tokenizers.processors.TemplateProcessing([start, "$A"], None, [(start, pipeline.token_to_id(start))])
+        pipeline.post_processor = framing
+    return pipeline
+
+
 def _add_tokens(pipeline: tokenizers.Tokenizer, settings: Mapping[str, Any], named: Iterable[str]) -> None:
     """Takes in the tokens that only tokenizer_config.json lists, or marks as special."""
-    for at, token in sorted((int(at), token) for at, token in settings.get("added_tokens_decoder", {}).items()):
+    listed = sorted((int(at), token) for at, token in settings.get("added_tokens_decoder", {}).items())
+    for at, token in listed:
         if pipeline.id_to_token(at) is None and at == pipeline.get_vocab_size():
             flags = {flag: token[flag] for flag in TOKEN_FLAGS if flag in token}
             pipeline.add_tokens([tokenizers.AddedToken(token["content"], **flags)])
-    added = {token.content for token in pipeline.get_added_tokens_decoder().values()}
-    pipeline.add_special_tokens(
-        [name for name in named if name not in added and pipeline.token_to_id(name) is not None]
-    )
+    special = {*named, *(token["content"] for _, token in listed if token.get("special"))}
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        more = settings.get(key) or []
+        special.update(map(_content, more.values() if isinstance(more, Mapping) else more))
+    added = {token.content: token for token in pipeline.get_added_tokens_decoder().values()}
+    known = (added.get(name, name) for name in sorted(special) if pipeline.token_to_id(name) is not None)
+    pipeline.add_special_tokens([token for token in known if isinstance(token, str) or not token.special])
