@@ -17,7 +17,7 @@ def whole(name: str, value: object, least: int, most: float = math.inf) -> int:
 
 def real(name: str, value: object, least: float = -math.inf, most: float = math.inf) -> float:
     """`value` as a float, if it is a finite number from `least` to `most`."""
-    if isinstance(value, bool) or not isinstance(value, Real) or not (value < 1e30 and -value < 1e30):
+    if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e30:  # type: ignore[operator]
         raise UwagaError(f"{name} must be a finite number, not {value!r:.60}")
     if not least <= float(value) <= most:
         raise UwagaError(f"{name} must be a number{_bounds(least, most)}, not {value!r}")

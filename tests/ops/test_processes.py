@@ -71,6 +71,18 @@ print(os.wait()[1], model.generate('Hi', max_tokens=9) == want)
     assert python("-c", script, tiny_folder).stdout.split() == ["0", "True"]
 
 
+def test_exit_while_an_unused_model_is_being_freed(tiny_folder):
+    script = f"""
+{GENERATE}
+import threading, time, weakref
+freeing = threading.Event()
+weakref.finalize(model.engine.runner, lambda: (freeing.set(), time.sleep(0.5), print("freed")))
+del model
+freeing.wait(10)
+"""
+    assert python("-c", script, tiny_folder).stdout == "freed\n"
+
+
 def test_exit_in_the_middle_of_generating(tiny_folder):
     script = f"{GENERATE}; streams = [model.stream('Hi', ignore_eos=True) for _ in range(500)]; next(streams[0])"
     assert "Traceback" not in python("-c", script, tiny_folder).stderr

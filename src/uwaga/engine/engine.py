@@ -18,6 +18,7 @@ from uwaga.ops.batch import PAGE
 from uwaga.ops.runner import Runner, Weights
 
 IDLE_PREFIX_BYTES = 128 << 20  # how far remembered prefixes may grow the memory of a pool whose size was not asked for
+THREAD = "uwaga-engine"
 LINGER = 0.5  # seconds without work before the thread ends, so that an unused model can be collected
 
 
@@ -81,11 +82,9 @@ class Engine:
         return True
 
     def close(self) -> None:
-        """Waits for the step under way, and runs no more."""
+        """Runs no step after the one under way."""
         self._closed = True
-        if thread := self._thread:
-            self._inbox.put(lambda: None)
-            thread.join()
+        self._inbox.put(lambda: None)
 
     def _post(self, command: Callable[[], object]) -> None:
         with self._lock:
@@ -93,7 +92,7 @@ class Engine:
                 raise UwagaError("the engine has stopped, because the process is ending")
             self._inbox.put(command)
             if self._thread is None or not self._thread.is_alive():  # a forked child has the object, not the thread
-                self._thread = threading.Thread(target=self._serve, name="uwaga-engine", daemon=True)
+                self._thread = threading.Thread(target=self._serve, name=THREAD, daemon=True)
                 self._thread.start()
 
     def _serve(self) -> None:
@@ -121,6 +120,9 @@ _engines: weakref.WeakSet[Engine] = weakref.WeakSet()
 
 @atexit.register
 def _close_all() -> None:
-    """Python frees memory as it exits, which a step under way may still be writing to."""
+    """Python kills threads as it exits, and aborts if one is in a step, or is freeing an unused engine's tensors."""
     for engine in list(_engines):
         engine.close()
+    for thread in threading.enumerate():
+        if thread.name == THREAD:
+            thread.join()

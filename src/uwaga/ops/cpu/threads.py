@@ -1,10 +1,12 @@
 """The process's one pool of threads, which replays every model's tapes."""
 
+import atexit
 import ctypes
 import os
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache, partial
+from itertools import islice
 
 import numpy as np
 
@@ -39,25 +41,37 @@ class Pool:
         self._posted, self._launches = version[1 : 1 + len(Job._fields)], 0
         self._launch = Launch("replay.work", version=version, posted=self._posted, cells=cells)
         self._work = partial(Native(self._launch.function), self._launch.arguments, 0, 1)
-        self._alarms: list[threading.Event] = []
+        self._helpers: dict[threading.Thread, threading.Event] = {}
+        self._closed = False
+        atexit.register(self._close)
 
     def run(self, tape: int, launches: int, workers: int, parts: int) -> None:
         with self._lock:
-            while len(self._alarms) < workers - 1:
-                self._alarms.append(threading.Event())
-                helper = (self._alarms[-1], partial(self._work, len(self._alarms)))
-                threading.Thread(target=self._help, args=helper, name="uwaga-helper", daemon=True).start()
+            workers = 1 if self._closed else workers
+            while len(self._helpers) < workers - 1:
+                alarm, worker = threading.Event(), len(self._helpers) + 1
+                helper = threading.Thread(target=self._help, args=(alarm, worker), name="uwaga-helper", daemon=True)
+                helper.start()
+                self._helpers[helper] = alarm
             self._posted[:] = Job(tape, launches, parts, workers, self._launches)
             self._launches += launches
-            for alarm in self._alarms[: workers - 1]:
+            for alarm in islice(self._helpers.values(), workers - 1):
                 if not alarm.is_set():
                     alarm.set()
             self._work(0)
 
-    def _help(self, alarm: threading.Event, work: Callable[[], None]) -> None:
-        while alarm.wait():
+    def _help(self, alarm: threading.Event, worker: int) -> None:
+        while not self._closed:
+            alarm.wait()
             alarm.clear()
-            work()
+            self._work(worker)
+
+    def _close(self) -> None:
+        """Python kills a thread that is still running as it exits, which can abort the process."""
+        self._closed = True
+        for helper, alarm in list(self._helpers.items()):
+            alarm.set()
+            helper.join()
 
 
 _pool = cache(Pool)
