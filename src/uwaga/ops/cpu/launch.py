@@ -33,8 +33,7 @@ class Launch:
         self.kernel, self._arguments = kernel, arguments
         slots: list[int] = []
         types = ",".join(f"{name}:{_encode(value, slots)}" for name, value in arguments.items())
-        self._slots = np.array(slots, np.int64)
-        self.arguments: int = self._slots.ctypes.data
+        self.slots = np.array(slots, np.int64)
         name = f"{kernel.replace('.', '_')}_{_digest(types.encode()).hex()}"
         with _loading:
             if name not in _addresses:

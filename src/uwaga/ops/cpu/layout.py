@@ -17,6 +17,7 @@ Rows: TypeAlias = Any  # a NumPy array of two dimensions outside a kernel, and a
 
 BFLOAT16 = np.uint16  # NumPy has no bfloat16, so its bits stand in
 CELL = 16  # int64s from one counter that threads share to the next, so that none shares a cache line
+ENTRY = 48  # int64s in a tape's entry: a kernel's address, then its arguments
 BLOCK = 64  # int8 values are mixed by a Hadamard transform of this size, which spreads outliers thin
 GROUP = 256  # int8 activations share one scale in each group of this many, so no other token can move it
 
@@ -119,7 +120,7 @@ class Draws(NamedTuple):
 class Job(NamedTuple):
     """One replay of a tape."""
 
-    tape: int  # the address of its table of (function, arguments)
+    tape: int  # the address of its entries
     launches: int
     parts: int
     workers: int

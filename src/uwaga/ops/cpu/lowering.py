@@ -44,6 +44,7 @@ class Lowering:
         self, inputs: Inputs, weights: PackedWeights, arena: Arena, precision: Precision, threads: int
     ) -> None:
         self.launches: list[Launch] = []
+        self.one_row_launches: list[Launch] = []  # the same work in fewer launches, for a step of one token
         self._inputs, self._weights, self._arena = inputs, weights, arena
         self._precision, self._threads = precision, threads
         self._results: dict[Node, Array] = {}
@@ -102,12 +103,16 @@ class Lowering:
         dtype = {"float32": np.float32, "bfloat16": HALF_INPUTS, "int8": np.int8}[self._precision]
         notes = 8 * -(-inputs // GROUP) if self._precision == "int8" else 0
         then = Epilogue(self._weights.vector(bias, gates), Act[activation], factor, self._view(residual))
+        shared, results = len(self.one_row_launches), {"weight": packed.panels, "then": then, "out": out}
         with self._scratch(dtype, len(out), inputs + notes) as staged:
             if dtype == np.float32 and not norm and inputs == x.width:
                 staged = self._view(x)
             else:
                 self._stage(rows, x, 1, normed, staged, inputs)
-            self._launch("product.product", rows=rows, x=staged, weight=packed.panels, then=then, out=out)
+            self._launch("product.product", rows=rows, x=staged, **results)
+        with self._private(dtype, 1, inputs + notes) as scratch:
+            alone = Launch("product.one_row", rows=rows, x=self._view(x), norm=normed, scratch=scratch, **results)
+            self.one_row_launches[shared:] = [alone]
 
     def activate(self, rows: Array, out: Array, x: Symbol, activation: str) -> None:
         self._pointwise(rows, out, x, activation=Act[activation])
@@ -202,6 +207,7 @@ class Lowering:
 
     def _launch(self, kernel: str, /, **arguments: object) -> None:
         self.launches.append(Launch(kernel, **arguments))
+        self.one_row_launches.append(self.launches[-1])
 
     def _view(self, symbol: Symbol | None) -> Array:
         return (

@@ -71,7 +71,7 @@ class CpuRunner(Runner):
             scratch=arena.rows(np.float32, 2 * threads, round_up(config.vocabulary, PANEL)),
             choices=self._choices,
         )
-        self.tape = Tape([*lowering.launches, choose])
+        self.tape, self._one_row_tape = Tape([*lowering.launches, choose]), Tape([*lowering.one_row_launches, choose])
 
     def __str__(self) -> str:
         return f"{TARGET.isa} kernels for {TARGET.cpu}, threads: {self.threads}"
@@ -110,7 +110,8 @@ class CpuRunner(Runner):
             sequences.pages[index, : len(segment.pages)] = segment.pages
         for index, draw in enumerate(draws):
             self._describe(index, draw)
-        self.tape.replay(self.threads, self.threads * (FINE if len(tokens) >= LARGE_STEP and self.threads > 1 else 1))
+        tape = self._one_row_tape if len(tokens) == 1 else self.tape
+        tape.replay(self.threads, self.threads * (FINE if len(tokens) >= LARGE_STEP and self.threads > 1 else 1))
         return [Choice(int(token), logprob) for token, logprob in self._choices[: len(draws)].tolist()]
 
     def _describe(self, index: int, draw: Draw) -> None:

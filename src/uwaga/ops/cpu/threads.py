@@ -11,7 +11,7 @@ from itertools import islice
 import numpy as np
 
 from uwaga.ops.cpu.launch import Launch
-from uwaga.ops.cpu.layout import CELL, Job
+from uwaga.ops.cpu.layout import CELL, ENTRY, Job
 from uwaga.ops.cpu.memory import Arena
 
 MAX_THREADS = 1024
@@ -24,7 +24,9 @@ class Tape:
 
     def __init__(self, launches: Sequence[Launch]) -> None:
         self.launches = launches
-        self._table = np.array([(launch.function, launch.arguments) for launch in launches], np.int64)
+        self._table = np.zeros((len(launches), ENTRY), np.int64)
+        for entry, launch in zip(self._table, launches, strict=True):
+            entry[: 1 + len(launch.slots)] = launch.function, *launch.slots
         self._address = self._table.ctypes.data
 
     def replay(self, threads: int, parts: int) -> None:
@@ -40,7 +42,7 @@ class Pool:
         version, cells = arena.zeros(np.int64, CELL), arena.zeros(np.int64, 2 * CELL * MAX_THREADS * FINE)
         self._posted, self._launches = version[1 : 1 + len(Job._fields)], 0
         self._launch = Launch("replay.work", version=version, posted=self._posted, cells=cells)
-        self._work = partial(Native(self._launch.function), self._launch.arguments, 0, 1)
+        self._work = partial(Native(self._launch.function), self._launch.slots.ctypes.data, 0, 1)
         self._helpers: dict[threading.Thread, threading.Event] = {}
         self._closed = False
         atexit.register(self._close)

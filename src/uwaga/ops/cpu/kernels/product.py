@@ -2,7 +2,18 @@
 
 from uwaga.ops.cpu.kernels.access import load, load_some, store_some
 from uwaga.ops.cpu.kernels.maths import activate
-from uwaga.ops.cpu.kernels.pointers import as_bytes, by_element, device, local_floats, per_word, portion, present, row
+from uwaga.ops.cpu.kernels.pointers import (
+    as_bytes,
+    by_element,
+    device,
+    local_floats,
+    per_word,
+    portion,
+    prefetch,
+    present,
+    row,
+)
+from uwaga.ops.cpu.kernels.rowwise import write_row
 from uwaga.ops.cpu.kernels.tiles import (
     LINES,
     STEP,
@@ -16,7 +27,7 @@ from uwaga.ops.cpu.kernels.tiles import (
     zeros,
 )
 from uwaga.ops.cpu.kernels.vectors import fma, splat
-from uwaga.ops.cpu.layout import GROUP, Epilogue, Matrix, Panels, Pointer, Share
+from uwaga.ops.cpu.layout import GROUP, Epilogue, Matrix, Norm, Panels, Pointer, Share
 from uwaga.ops.cpu.target import LANES, PANEL, ROWS
 
 AHEAD = 3072  # bytes by which prefetching leads a single pass over the weights
@@ -77,27 +88,23 @@ def _finish(sums: Pointer, first: int, rows: int, weight: Panels, panel: int, th
 
 
 @device
-def _one_row(share: Share, x: Pointer, weight: Panels, panels: int, then: Epilogue, out: Matrix) -> None:
-    """Bound by memory, which delivers more to two streams than to one: takes both halves of its panels at once."""
-    sums, (first, last) = local_floats(SUMS), portion(share, panels)
-    half = (last - first + 1) // 2
-    for panel in range(first, first + half):
-        weights, twin = row(weight.data, panel), half if panel + half < last else 0
-        ahead = as_bytes(weights) + AHEAD
-        store_tile(sums, PANEL, _sums(x, 0, weights, twin * weight.data.stride, weight.inputs, ahead, STEP, zeros(2)))
-        for which in range(2 if twin else 1):
-            _finish(sums + which * PANEL, 0, 1, weight, panel + which * twin, then, out)
+def _panels(weight: Panels, out: Matrix) -> int:
+    columns = LANES if weight.gated else PANEL
+    return (out.width + columns - 1) // columns
+
+
+@device
+def _prefetch_panels_worth(floats: Pointer, at: int) -> None:
+    if present(floats):
+        for line in range(LINES):
+            prefetch(floats + (at + line * 16))
 
 
 @device
 def product(share: Share, rows: Pointer, x: Matrix, weight: Panels, then: Epilogue, out: Matrix) -> None:
     """Each job is one panel times one band of rows."""
     sums, tiles = local_floats(SUMS), (rows[0] + ROWS - 1) // ROWS
-    per_panel = LANES if weight.gated else PANEL
-    panels = (out.width + per_panel - 1) // per_panel
-    if rows[0] == 1:
-        _one_row(share, x.data, weight, panels, then, out)
-        return
+    panels = _panels(weight, out)
     most = max(4, BAND * per_word(x.data) // (4 * ROWS * x.stride))
     bands = (tiles + most - 1) // most
     for job in range(*portion(share, bands * panels)):
@@ -111,3 +118,27 @@ def product(share: Share, rows: Pointer, x: Matrix, weight: Panels, then: Epilog
             _multiply(count, row(x, tile * ROWS), x.stride, weights, weight.inputs, ahead, pace, sums)
             _finish(sums, tile * ROWS, count, weight, panel, then, out)
             ahead = ahead + pace * LINES * (weight.inputs // per_word(weights))
+
+
+@device
+def one_row(
+    share: Share, rows: Pointer, x: Matrix, norm: Norm, scratch: Matrix, weight: Panels, then: Epilogue, out: Matrix
+) -> None:
+    """Staging and product together, for at most one row: each thread stages it sooner than it could wait for it.
+
+    Memory is the limit here, and delivers more to two streams than to one, so two distant panels go at once.
+    """
+    sums, staged = local_floats(SUMS), row(scratch, share.worker)
+    first, last = portion(share, rows[0] * _panels(weight, out))
+    half = (last - first + 1) // 2
+    if half:
+        write_row(staged, weight.inputs, x.data, x.width, norm)
+    for panel in range(first, first + half):
+        weights, twin = row(weight.data, panel), half if panel + half < last else 0
+        for at in (panel * PANEL, (panel + twin) * PANEL):
+            _prefetch_panels_worth(weight.scales, at)
+            _prefetch_panels_worth(then.residual.data, at)
+        gap, ahead = twin * weight.data.stride, as_bytes(weights) + AHEAD
+        store_tile(sums, PANEL, _sums(staged, 0, weights, gap, weight.inputs, ahead, STEP, zeros(2)))
+        for which in range(2 if twin else 1):
+            _finish(sums + which * PANEL, 0, 1, weight, panel + which * twin, then, out)

@@ -13,8 +13,8 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from uwaga.ops.cpu.kernels.pointers import I64, call, device, emits
-from uwaga.ops.cpu.layout import CELL, Job, Pointer, Share
+from uwaga.ops.cpu.kernels.pointers import I64, call, device, emit_prefetch, emits
+from uwaga.ops.cpu.layout import CELL, ENTRY, Job, Pointer, Share
 
 GRACE = 150  # rounds of waiting, a few microseconds, before a thread takes on another's part
 SPINS = 200  # rounds before a waiting thread offers its core to others
@@ -59,13 +59,14 @@ def _relax(_: Any, rounds: Any) -> Any:
 
 @intrinsic
 def _launch(_: Any, tape: Any, index: Any, part: Any, parts: Any, worker: Any) -> Any:
-    """Calls one entry of the table of (function, arguments) at the address `tape`."""
+    """Calls one entry of a tape, and fetches the next, which the weights have long since pushed out of the cache."""
 
     def emit(builder: Any, tape: Any, index: Any, *share: Any) -> None:
-        table = builder.inttoptr(tape, ir.ArrayType(I64, 2).as_pointer())
-        function, arguments = (builder.load(builder.gep(table, [index, I64(field)])) for field in range(2))
-        kind = ir.FunctionType(ir.VoidType(), [I64] * 4)
-        builder.call(builder.inttoptr(function, kind.as_pointer()), [arguments, *share])
+        entry = builder.gep(builder.inttoptr(tape, I64.as_pointer()), [builder.mul(index, I64(ENTRY))])
+        for slot in range(ENTRY, 2 * ENTRY, 8):
+            emit_prefetch(builder, builder.gep(entry, [I64(slot)]))
+        function = builder.inttoptr(builder.load(entry), ir.FunctionType(ir.VoidType(), [I64] * 4).as_pointer())
+        builder.call(function, [builder.ptrtoint(builder.gep(entry, [I64(1)]), I64), *share])
 
     return emits(types.void(*[types.int64] * 5), emit)
 

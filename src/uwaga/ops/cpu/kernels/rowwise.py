@@ -83,7 +83,7 @@ def _write_int8(out: Pointer, padded: int, x: Pointer, width: int, norm: Norm) -
         as_words(notes)[1] = -WEIGHT_OFFSET * np.int32(total(sums)) if top < np.inf else 0
 
 
-_write = by_element(int8=_write_int8, floats=_write_floats)
+write_row = by_element(int8=_write_int8, floats=_write_floats)
 
 
 @device
@@ -92,7 +92,7 @@ def stage(share: Share, rows: Pointer, x: Matrix, heads: int, norm: Norm, out: M
     width = x.width // heads
     for job in range(*portion(share, rows[0] * heads)):
         index, head = job // heads, job % heads
-        _write(row(out, index) + head * padded, padded, row(x, index) + head * width, width, norm)
+        write_row(row(out, index) + head * padded, padded, row(x, index) + head * width, width, norm)
 
 
 @device
