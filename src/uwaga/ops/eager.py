@@ -41,9 +41,10 @@ def _sample(scores: Tensor, draw: Draw) -> int:
     ranked, order = scores.sort(descending=True)
     if 0 < draw.top_k < len(scores):
         weights[scores < ranked[draw.top_k - 1]] = 0
-    mass = weights[order].cumsum(0)
-    weights[scores < ranked[torch.searchsorted(mass, draw.top_p * mass[-1])]] = 0
-    weights[weights < draw.min_p] = 0
+    if draw.top_p < 1:  # at 1, rounding in the running sum would still cut the far tail
+        mass = weights[order].cumsum(0)
+        weights[scores < ranked[torch.searchsorted(mass, draw.top_p * mass[-1])]] = 0
+    weights[weights < max(draw.min_p, 2**-126.5)] = 0  # anything lighter is 0 in a float32 kernel
     mass = weights.cumsum(0)
     return int(torch.searchsorted(mass, draw.uniform * mass[-1], right=True))
 
