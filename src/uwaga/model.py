@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Never, Unpack, get_args, overload
 
@@ -189,10 +190,8 @@ class Model:
     def _weights(self, name: str) -> Iterator[Tensor]:
         if self._network is None:
             return self._source.blocks(name)
-        parameter, shape = (
-            dict(self._network.named_parameters()).get(name),
-            self._source.outline.get_parameter(name).shape,
-        )
-        if parameter is None or parameter.shape != shape:
-            raise UwagaError(f"the network no longer has a parameter {name} of the shape {list(shape)}")
-        return iter([parameter.detach().cpu()])
+        shape = self._source.outline.get_parameter(name).shape
+        with suppress(AttributeError):  # the parameter has been removed or replaced, as by pruning
+            if (parameter := self._network.get_parameter(name)).shape == shape:
+                return iter([parameter.detach().cpu()])
+        raise UwagaError(f"the network no longer has a parameter {name} of the shape {list(shape)}")
