@@ -36,12 +36,19 @@ class FeedForwardConfig:
 
 @dataclass(frozen=True)
 class LearnedPositions:
-    pass
+    offset: int = 0  # unused rows at the top of the table
 
 
 @dataclass(frozen=True)
 class SinusoidalPositions:
     base: float = 10_000.0
+    interleaved: bool = True  # if not, all the sines come before the cosines
+
+
+@dataclass(frozen=True)
+class RelativePositions:
+    buckets: int = 32
+    reach: int = 128  # all greater distances share the last bucket
 
 
 @dataclass(frozen=True)
@@ -81,7 +88,7 @@ class RotaryPositions:
     scaling: RotaryScaling | None = None
 
 
-PositionsConfig = LearnedPositions | SinusoidalPositions | RotaryPositions | AlibiPositions
+PositionsConfig = LearnedPositions | SinusoidalPositions | RelativePositions | RotaryPositions | AlibiPositions
 
 
 @dataclass(frozen=True)
@@ -94,7 +101,10 @@ class Config:
     positions: PositionsConfig
     norm: NormConfig = NormConfig()
     norm_place: Literal["before", "after"] = "before"
-    tied: bool = False  # whether the output head is the token embedding
+    tied: bool = False  # whether the token embedding is also the output head; an encoder's, also the decoder's
     embedding_scale: float = 1.0
     residual_scale: float = 1.0
     logit_scale: float = 1.0
+    embedding_norm: bool = False
+    head_bias: bool = False
+    encoder: "Config | None" = None  # reads a source of up to `context` tokens, which each block then attends to

@@ -1,8 +1,10 @@
-"""`load`, and the thin `Model` that joins a checkpoint, an engine and the tasks."""
+"""`load` and `create`, and the thin `Model` that joins a checkpoint, an engine and the tasks."""
 
+import logging
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections import abc
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Never, Unpack, get_args, overload
@@ -11,7 +13,7 @@ import torch
 from torch import Tensor
 
 from uwaga import checkpoint, machine
-from uwaga.checkpoint import Checkpoint, files
+from uwaga.checkpoint import Checkpoint, Fresh, files
 from uwaga.config import Precision
 from uwaga.engine import Engine
 from uwaga.errors import UwagaError, whole
@@ -26,12 +28,17 @@ from uwaga.tasks import scoring
 from uwaga.tasks.generation import Generator, Stream
 from uwaga.tasks.options import Defaults, Options
 from uwaga.tasks.prompts import Reader
-from uwaga.text import Tokenizer
+from uwaga.tasks.text_to_text import TextToText
+from uwaga.text import Tokenizer, read_tokenizer
+
+log = logging.getLogger("uwaga")
 
 Prompt = str | list[int]
 Prompts = list[str] | list[list[int]] | list[Prompt]
 Conversation = str | list[dict[str, Any]]
 Tools = Sequence[Mapping[str, Any]] | None
+Code = str | None
+Results = abc.Generator[str, None, None]
 
 
 def load(
@@ -55,14 +62,46 @@ def load(
     """
     if unsupported:
         raise UwagaError(f"the option {min(unsupported)} is not supported; help(uwaga.load) lists those that are")
+    return _started(lambda: Checkpoint(name, revision), precision, device, threads, cache_tokens, step_tokens)
+
+
+def create(
+    preset: str,
+    *,
+    seed: int = 0,
+    precision: Precision | Literal["auto"] = "auto",
+    device: str | torch.device = "cpu",
+    threads: int | None = None,
+    cache_tokens: int | None = None,
+    step_tokens: int = Capacity.tokens,
+    **overrides: object,
+) -> "Model":
+    """A new, untrained model: "transformer-base" or "transformer-big", the encoder-decoder of 2017.
+
+    overrides: vocabulary, context, width, layers, heads, feed_forward, activation, and norm_place="before" for Pre-LN.
+    The other options are those of `load`.
+    """
+    seed = whole("seed", seed, -(2**64), 2**64)
+    return _started(lambda: Fresh(preset, overrides, seed), precision, device, threads, cache_tokens, step_tokens)
+
+
+def _started(
+    open_source: Callable[[], Checkpoint],
+    precision: Precision | Literal["auto"],
+    device: str | torch.device,
+    threads: int | None,
+    cache_tokens: int | None,
+    step_tokens: int,
+) -> "Model":
+    """Checks the options before it opens the source, which may take a download."""
     if precision not in (precisions := ("auto", *get_args(Precision))):
         raise UwagaError(f"the precision {precision!r} is not supported; choose one of {', '.join(precisions)}")
     place = _device(device)
     workers = min(machine.threads(), MAX_THREADS) if threads is None else whole("threads", threads, 1, MAX_THREADS)
     pages = None if cache_tokens is None else pages_for(whole("cache_tokens", cache_tokens, 1))
     capacity = Capacity(whole("step_tokens", step_tokens, 1, 16384), pages=pages)
-    source = Checkpoint(name, revision)
-    tokenizer = Tokenizer.from_files(source.side_files, source.settings.get("model_type"))
+    source = open_source()
+    tokenizer = read_tokenizer(source.side_files, source.settings.get("model_type"))
     if precision == "auto":
         precision = "bfloat16" if source.dtype == torch.bfloat16 else "float32"
     runner: Runner
@@ -83,14 +122,27 @@ def _device(name: str | torch.device) -> torch.device:
     return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
 
 
+def _set_in(settings: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in settings.items() if value is not None}
+
+
 class Model:
     """One input gives one result, and a list gives a list in the same order. Any number of threads may call it."""
 
     def __init__(self, source: Checkpoint, tokenizer: Tokenizer | None, engine: Engine, precision: Precision) -> None:
         self.config, self.precision, self.engine = source.config, precision, engine
-        self._source, self._reader = source, Reader(tokenizer, source.config.vocabulary, source.config.context)
-        generation = files.parse(files.GENERATION, source.side_files.get(files.GENERATION, b"{}"))
-        self._generator = Generator(engine, self._reader, Defaults(self._reader, source.settings.values, generation))
+        generation, tokenizer_settings = (
+            files.parse(name, source.side_files.get(name, b"{}"))
+            for name in (files.GENERATION, "tokenizer_config.json")
+        )
+        stated = {**source.family.generation, **_set_in(source.settings.values)}
+        self._source, self._reader = source, Reader.of(source.config, tokenizer, {**stated, **_set_in(generation)})
+        defaults = Defaults(self._reader, stated, generation)
+        if defaults.ignored:
+            log.warning("The checkpoint's settings %s are not supported and do not apply.", ", ".join(defaults.ignored))
+        self._generator = Generator(engine, self._reader, defaults)
+        self._text_to_text = TextToText(engine, self._reader, defaults, tokenizer_settings)
+        self.tasks = self._text_to_text.tasks
         self._network: Network | None = None
         self._packed = b""  # the fingerprint of the network that the engine holds
         self._lock = threading.Lock()
@@ -140,22 +192,48 @@ class Model:
         return self._generator.stream(prompt, tools, options)
 
     @overload
-    def score(self, text: Prompt) -> list[float]: ...
+    def translate(self, text: str, *, source: Code = None, target: Code = None, **options: Unpack[Options]) -> str: ...
     @overload
-    def score(self, text: Prompts) -> list[list[float]]: ...
-    def score(self, text: Any) -> Any:
-        """The log-probability of each token after the first."""
+    def translate(
+        self, text: list[str], *, source: Code = None, target: Code = None, **options: Unpack[Options]
+    ) -> list[str]: ...
+    @overload
+    def translate(
+        self, text: Iterator[str], *, source: Code = None, target: Code = None, **options: Unpack[Options]
+    ) -> Results: ...
+    def translate(self, text: Any, *, source: Code = None, target: Code = None, **options: Unpack[Options]) -> Any:
+        """A text of any length, with its lines and blanks kept. An iterator, such as a file, gives an iterator."""
         self._follow_network()
-        return scoring.score(self.engine, self._reader, text)
+        return self._text_to_text.translate(text, source, target, options)
 
     @overload
-    def logits(self, ids: Prompt) -> Tensor: ...
+    def summarize(self, text: str, **options: Unpack[Options]) -> str: ...
     @overload
-    def logits(self, ids: Prompts) -> list[Tensor]: ...
-    def logits(self, ids: Any) -> Any:
-        """[positions, vocabulary] in float32, from the engine."""
+    def summarize(self, text: list[str], **options: Unpack[Options]) -> list[str]: ...
+    @overload
+    def summarize(self, text: Iterator[str], **options: Unpack[Options]) -> Results: ...
+    def summarize(self, text: Any, **options: Unpack[Options]) -> Any:
+        """An article of any length; past the context, it is read in parts. An iterator gives an iterator."""
         self._follow_network()
-        return scoring.logits(self.engine, self._reader, ids)
+        return self._text_to_text.summarize(text, options)
+
+    @overload
+    def score(self, text: Prompt, target: Prompt | None = None) -> list[float]: ...
+    @overload
+    def score(self, text: Prompts, target: Prompts | None = None) -> list[list[float]]: ...
+    def score(self, text: Any, target: Any = None) -> Any:
+        """The log-probability of each token after the first; for an encoder-decoder, of each token of `target`."""
+        self._follow_network()
+        return scoring.score(self.engine, self._reader, text, target)
+
+    @overload
+    def logits(self, ids: Prompt, target: list[int] | None = None) -> Tensor: ...
+    @overload
+    def logits(self, ids: Prompts, target: list[list[int]] | None = None) -> list[Tensor]: ...
+    def logits(self, ids: Any, target: Any = None) -> Any:
+        """[positions, vocabulary] in float32, from the engine. `target` is the decoder's input, after an encoder."""
+        self._follow_network()
+        return scoring.logits(self.engine, self._reader, ids, target)
 
     @property
     def network(self) -> Network:
@@ -175,7 +253,7 @@ class Model:
             return self._network
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a folder that transformers loads, with the float weights whatever the engine's precision."""
+        """Writes a checkpoint's folder, with the float weights whatever the engine's precision."""
         if not isinstance(folder, str | os.PathLike) or not folder:
             raise UwagaError(f"save takes the name of a folder, not {folder!r:.60}")
         checkpoint.save(Path(folder).expanduser(), self._source, self._weights)

@@ -18,7 +18,12 @@ TOKENIZER = (
     "additional_chat_templates/tool_use.jinja",
     "vocab.json",
     "merges.txt",
+    "vocab.txt",
     "tokenizer.model",
+    "spiece.model",
+    "source.spm",
+    "target.spm",
+    "target_vocab.json",
 )
 
 

@@ -43,6 +43,7 @@ def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
         return None  # another program may have fetched only the weights; a file known to be absent counts as found
     try:  # the cache knows which files the model has, so this notices a download that was cut short
         needed = [files.CONFIG, files.GENERATION, "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+        needed += ["source.spm", "target.spm"]
         folder = Path(snapshot_download(name, revision=revision, allow_patterns=needed, local_files_only=True))
     except LocalEntryNotFoundError:
         return None

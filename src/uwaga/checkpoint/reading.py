@@ -15,6 +15,7 @@ from uwaga.checkpoint.tensors import TensorFile
 from uwaga.config import Config
 from uwaga.errors import UwagaError
 from uwaga.families import Family, Settings, family_of
+from uwaga.families.family import SHARED
 from uwaga.nn import Network
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
@@ -49,10 +50,10 @@ class Checkpoint:
         }
         self._places: dict[str, tuple[TensorFile, str]] = {}
         self._open(folder)
-        self.config = self._settle_tie(config)
+        self.config = self._settle(config)
         self.outline = Network.outline(self.config)
         self._check(folder)
-        types = {tensor.dtype for tensor in map(self._tensor, self._places) if tensor.ndim == 2}
+        types = {tensor.dtype for tensor in map(self._tensor, self._places) if tensor.ndim == 2 and len(tensor) > 1}
         self.dtype = types.pop() if len(types) == 1 else torch.float32  # of the matrices
 
     def blocks(self, parameter: str) -> Iterator[Tensor]:
@@ -80,16 +81,37 @@ class Checkpoint:
                 if not re.fullmatch(self.family.ignored, self._short(key)):
                     self._places[self._short(key)] = file, key
 
-    def _settle_tie(self, config: Config) -> Config:
-        """A tied matrix may be stored under either name or both. A stored head that differs is kept, and unties it."""
-        head, embedding = (self._short(self.family.stored(f"{name}.weight").names[0]) for name in ("head", "embedding"))
-        if config.tied and head in self._places:
-            self._places.setdefault(embedding, self._places[head])
-            pairs = zip(self.blocks("head.weight"), self.blocks("embedding.weight"), strict=False)
-            if self._tensor(head).shape != self._tensor(embedding).shape or not all(a.equal(b) for a, b in pairs):
-                return replace(config, tied=False)
-            del self._places[head]
-        return config
+    def _name(self, parameter: str) -> str:
+        return self._short(self.family.stored(parameter).names[0])
+
+    def _settle(self, config: Config) -> Config:
+        """A tied matrix may be stored under any of its names. One that differs is kept, and unties it."""
+        places, head, embedding = self._places, self._name("head.weight"), self._name("embedding.weight")
+        tied = [embedding, *[head] * config.tied]
+        if config.encoder and config.encoder.tied:
+            tied.insert(1, self._name("encoder.embedding.weight"))
+            tied.insert(0, SHARED)
+        if common := next((places[name] for name in tied if name in places), None):
+            places.update({name: common for name in tied if name not in places})
+            if config.tied:
+                config = replace(config, tied=self._drop_if_same("head.weight"))
+            if config.encoder and config.encoder.tied:
+                del places[SHARED]
+                config = replace(
+                    config, encoder=replace(config.encoder, tied=self._drop_if_same("encoder.embedding.weight"))
+                )
+        return replace(config, head_bias=bool(config.encoder) and self._name("head_bias") in places)
+
+    def _drop_if_same(self, parameter: str) -> bool:
+        """Whether a matrix equals the token embedding."""
+        name, embedding = self._name(parameter), self._name("embedding.weight")
+        pairs = zip(self.blocks(parameter), self.blocks("embedding.weight"), strict=False)
+        same = self._places[name] == self._places[embedding] or (
+            self._tensor(name).shape == self._tensor(embedding).shape and all(a.equal(b) for a, b in pairs)
+        )
+        if same:
+            del self._places[name]
+        return same
 
     def _check(self, folder: Path) -> None:
         wanted = {

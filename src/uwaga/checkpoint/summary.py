@@ -23,6 +23,7 @@ def summarise(name: str | os.PathLike[str], revision: str | None = None) -> dict
         "family": settings.get("model_type"),
         "parameters": parameters,
         "layers": len(config.mixers),
+        **({"encoder_layers": len(config.encoder.mixers)} if config.encoder else {}),
         "width": config.width,
         "heads": attention.heads,
         "key_value_heads": attention.kv_heads,

@@ -14,6 +14,7 @@ from torch import Tensor
 from uwaga.checkpoint import files
 from uwaga.checkpoint.reading import Checkpoint, read_settings, stored_shapes
 from uwaga.errors import UwagaError
+from uwaga.families.family import SHARED
 from uwaga.ops.runner import Weights
 
 
@@ -31,6 +32,7 @@ def save(folder: Path, source: Checkpoint, weights: Weights) -> None:
         "architectures": [source.family.architecture],
         "dtype": str(dtype).removeprefix("torch."),
         "tie_word_embeddings": source.config.tied,
+        **source.family.written(source.config),
     }
     small = {**source.side_files, files.CONFIG: json.dumps(settings, indent=2).encode()}
     try:
@@ -62,6 +64,12 @@ def _stored_tensors(source: Checkpoint, weights: Weights) -> dict[str, Tensor]:
         for name, section in zip(shapes, sections, strict=True):
             stored = section.T if source.family.stored(parameter).transposed else section
             tensors[name] = stored.clone(memory_format=torch.contiguous_format)
+    config, family = source.config, source.family
+    if config.encoder and config.encoder.tied and family.modules:
+        own, encoders = (family.stored(f"{side}embedding.weight").names[0] for side in ("", "encoder."))
+        shared = tensors[family.prefix + SHARED] = tensors.pop(own)
+        if not config.tied:  # transformers then ties nothing
+            tensors |= {own: shared.clone(), encoders: shared.clone()}
     return tensors
 
 
@@ -69,7 +77,7 @@ def _superseded(folder: Path, source: Checkpoint) -> set[Path]:
     """The files of a model saved here before, which would otherwise be read as part of the new one."""
     names = [*files.WEIGHTS, files.GENERATION]
     if source.side_files.keys() & files.TOKENIZER:
-        names += files.TOKENIZER
+        names += [name for name in files.TOKENIZER if name != "vocab.txt"]  # maybe the user's own, and read last
     paths = {folder / name for name in names}
     for entry in files.WEIGHTS:
         with suppress(UwagaError):  # no index, or a broken one

@@ -40,7 +40,7 @@ class Engine:
         if (longest := max((each.longest for each in sequences), default=0)) > self.room:
             raise UwagaError(
                 f"the request needs {longest:,} tokens of cache, but the cache holds {self.room:,}; "
-                "shorten the prompt, lower max_tokens or load the model with more cache_tokens"
+                "shorten the prompt, lower max_tokens or beams, or load the model with more cache_tokens"
             )
         self._post(partial(self.scheduler.waiting.extend, sequences))
 
@@ -62,23 +62,26 @@ class Engine:
 
     def step(self) -> bool:
         """Runs one step, if there is work."""
-        if not (plan := self.scheduler.plan()):
+        work, sources = plan = self.scheduler.plan()
+        if not work:
             return False
-        draws = [draw for sequence, segment in plan if segment.outputs for draw in sequence.draws(segment.outputs)]
-        choices = self.runner.step([segment for _, segment in plan], draws)
+        asking = [(sequence, strand, segment.outputs) for sequence, strand, segment in work if segment.outputs]
+        draws = [draw for sequence, strand, count in asking for draw in sequence.draws(strand, count)]
+        choices = self.runner.step([segment for _, _, segment in work], draws, sources)
         self.scheduler.advance(plan)
-        row = 0
-        for sequence, segment in plan:
-            if segment.outputs:
-                rows, row = slice(row, row + segment.outputs), row + segment.outputs
-                if any(math.isnan(choice.logprob) for choice in choices[rows]):
-                    sequence.end(UwagaError("the model's logits are not finite; its weights may hold NaN or infinity"))
-                    self.scheduler.pool.forget_prefixes()
-                else:
-                    sequence.accept(choices[rows], partial(self.runner.logits, rows))
-                if sequence.ended:
-                    self.scheduler.retire(sequence)
-                    sequence.deliver()
+        row, broken = 0, any(math.isnan(choice.logprob) for choice in choices)
+        for sequence, _, count in asking:
+            rows, row = slice(row, row + count), row + count
+            if sequence.ended:  # by an earlier one of its beams
+                continue
+            if broken and any(math.isnan(choice.logprob) for choice in choices[rows]):
+                sequence.end(UwagaError("the model's logits are not finite; its weights may hold NaN or infinity"))
+                self.scheduler.pool.forget_prefixes()
+            elif branches := sequence.accept(choices[rows], partial(self.runner.logits, rows)):
+                self.scheduler.branch(sequence, branches)
+            if sequence.ended:
+                self.scheduler.retire(sequence)
+                sequence.deliver()
         return True
 
     def close(self) -> None:

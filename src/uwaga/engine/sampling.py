@@ -4,9 +4,13 @@ import hashlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from uwaga.ops.runner import Draw
+from uwaga.ops.runner import MAX_RANKED, Draw
+from uwaga.results import FinishReason
+
+MAX_BEAMS = MAX_RANKED // 2
+PHRASE = 4  # tokens
 
 
 class Rules(NamedTuple):
@@ -33,6 +37,11 @@ class Sampling:
     end_ids: frozenset[int] = frozenset()
     bias: Mapping[int, float] = field(default_factory=dict)
     rules: Rules = field(default_factory=Rules)
+    beams: int = 1
+    length_penalty: float = 1.0
+    early_stopping: bool | Literal["never"] = False
+    renormalised: bool = False
+    patience: float = math.inf  # new tokens after which a text that goes round in circles is ended
 
     def draw(self, tokens: list[int], generated: int, sample: int) -> Draw:
         rules = self.rules
@@ -54,14 +63,32 @@ class Sampling:
             self.repetition_penalty,
             tokens if self.repetition_penalty != 1 else (),
             {**self.bias, **dict.fromkeys(banned, -math.inf)} if banned else self.bias,
+            None,
+            min(self.beams + len(self.end_ids), MAX_RANKED) if self.beams > 1 else 0,
+            self.renormalised,
         )
+
+    def exhausted(self, tokens: list[int], generated: int) -> bool:
+        """Whether a text must end here, though the model would go on."""
+        return generated == self.max_tokens or (generated > self.patience and circles(tokens))
+
+    def reason_at_end(self, token: int, generated: int) -> FinishReason:
+        """An end token that had to be forced stands for a cut."""
+        return "length" if generated == self.max_tokens and token == self.rules.forced_last else "stop"
+
+
+def circles(tokens: list[int]) -> bool:
+    """Whether most of a text's phrases repeat earlier ones."""
+    phrases = [tuple(tokens[at : at + PHRASE]) for at in range(len(tokens) - PHRASE + 1)]
+    return 2 * len(set(phrases)) < len(phrases)
 
 
 def _repeats(tokens: list[int], size: int) -> list[int]:
     """The tokens that would complete an n-gram for the second time."""
-    lead = size - 1
+    lead, last = size - 1, tokens[-1]
     recent = tokens[len(tokens) - lead :]
-    return [tokens[at] for at in range(lead, len(tokens)) if tokens[at - lead : at] == recent]
+    likely = [at for at in range(lead, len(tokens)) if tokens[at - 1] == last or not lead]
+    return [tokens[at] for at in likely if tokens[at - lead : at] == recent]
 
 
 def uniform(seed: int, sample: int, position: int) -> float:

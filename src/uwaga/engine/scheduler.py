@@ -1,33 +1,38 @@
 """Spends each step's budget of tokens on closing the gap between tokens known and tokens computed, oldest first.
 
-There are no phases: a prompt is a wide gap, and a generated token a gap of one. When pages run out, the youngest
-sequence gives its own back and starts again later. The oldest is never preempted, so everything admitted ends.
+There are no phases: a prompt is a wide gap, and a generated token a gap of one. A source is encoded in its sequence's
+first step. When pages run out, the youngest sequence gives its own back and starts again later. The oldest is never
+preempted, so everything admitted ends.
 """
 
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from uwaga.engine.pages import PagePool
-from uwaga.engine.sequences import Sequence
+from uwaga.engine.sequences import Branches, Sequence, Strand
 from uwaga.ops.batch import PAGE, Segment, pages_for
 from uwaga.ops.runner import Capacity
 
-Plan = list[tuple[Sequence[Any], Segment]]
+
+class Plan(NamedTuple):
+    work: list[tuple[Sequence[Any], Strand, Segment]]
+    sources: list[Segment]
 
 
 @dataclass
 class Counters:
     steps: int = 0
     computed_tokens: int = 0
+    encoded_tokens: int = 0  # of sources
     reused_tokens: int = 0  # found in the prefix cache
     preemptions: int = 0
     most_pages: int = 0  # in use at once
 
 
 class Scheduler:
-    def __init__(self, pool: PagePool, capacity: Capacity, copy_page: Callable[[int, int], None]) -> None:
+    def __init__(self, pool: PagePool, capacity: Capacity, copy_page: Callable[[int, int, int], None]) -> None:
         self.pool, self.counters = pool, Counters()
         self.waiting: deque[Sequence[Any]] = deque()  # these hold no pages
         self.running: list[Sequence[Any]] = []
@@ -37,36 +42,62 @@ class Scheduler:
         """The next step's segments, each with pages of its own to write to. Empty only when no work is left."""
         for sequence in [each for each in self.running if each.future.cancelled()]:
             self.retire(sequence)
-        plan: Plan = []
-        tokens, outputs, preemptions = self._capacity.tokens, self._capacity.outputs, self.counters.preemptions
+        plan, planned, preemptions = Plan([], []), 0, self.counters.preemptions
+        tokens, outputs = self._capacity.tokens, self._capacity.outputs
         while tokens and outputs:
-            if len(plan) == len(self.running) and not (self.counters.preemptions == preemptions and self._admit()):
+            admitted = planned == len(self.running)
+            if admitted and not (self.counters.preemptions == preemptions and self._admit(plan.sources)):
                 break
-            sequence = self.running[len(plan)]
-            start, first_output = sequence.computed, sequence.first_output
-            end = min(len(sequence.tokens), start + tokens, first_output + outputs)
-            if not self._reserve(sequence, end):
-                self._preempt_youngest()
-                continue
-            segment = Segment(sequence.tokens[start:end], max(0, end - first_output), start, sequence.pages)
-            plan.append((sequence, segment))
-            tokens, outputs = tokens - len(segment.tokens), outputs - segment.outputs
+            sequence, before = self.running[planned], (len(plan.work), tokens, outputs)
+            for strand in sequence.strands:
+                start, first_output = strand.computed, sequence.first_output(strand)
+                end = min(len(strand.tokens), start + tokens, first_output + outputs)
+                if end <= start or not outputs:  # a beam that waits for the others, or for the next step
+                    continue
+                if not self._reserve(strand, end):
+                    _, tokens, outputs = before
+                    del plan.work[before[0] :]
+                    self._preempt_youngest()
+                    break
+                wanted = max(0, end - first_output)
+                plan.work.append(
+                    (sequence, strand, Segment(strand.tokens[start:end], wanted, start, strand.pages, sequence.source))
+                )
+                tokens, outputs = tokens - (end - start), outputs - wanted
+            else:
+                planned += 1
+                if admitted and sequence.source:
+                    plan.sources.append(sequence.source)
         self.counters.most_pages = max(self.counters.most_pages, self.pool.in_use)
         return plan
 
     def advance(self, plan: Plan) -> None:
         """Notes that a plan has been computed: offers its full pages for reuse, and forks finished prompts."""
         self.counters.steps += 1
-        for sequence, segment in plan:
-            sequence.computed += len(segment.tokens)
+        self.counters.encoded_tokens += sum(len(source.tokens) for source in plan.sources)
+        for sequence, strand, segment in plan.work:
+            strand.computed += len(segment.tokens)
             self.counters.computed_tokens += len(segment.tokens)
-            for page in range(segment.start // PAGE, sequence.computed // PAGE):
-                self.pool.publish(sequence.pages[page], sequence.key(page))
-            if sequence.followers and sequence.computed == len(sequence.tokens):
-                for follower in sequence.followers:  # each redoes the last token, for logits of its own
-                    follower.pages, follower.computed = self.pool.share(sequence.pages), sequence.computed - 1
-                after = self.running.index(sequence) + 1
-                self.running[after:after], sequence.followers = sequence.followers, []
+            if not sequence.source:  # a decoder's pages would serve only the very same source again
+                for page in range(segment.start // PAGE, strand.computed // PAGE):
+                    self.pool.publish(strand.pages[page], strand.key(page))
+            if sequence.followers and strand.computed == len(strand.tokens):
+                self._fork(sequence, strand)
+
+    def branch(self, sequence: Sequence[Any], branches: Branches) -> None:
+        """A strand's last child takes its place, and the others share its pages."""
+        heirs = {parent: index for index, (parent, _) in enumerate(branches)}
+        for strand in sequence.strands:
+            if strand not in heirs:
+                self.pool.release(strand.pages)
+        sequence.strands = []
+        for index, (strand, token) in enumerate(branches):
+            if heirs[strand] != index:
+                strand = Strand(
+                    strand.tokens.copy(), strand.computed, self.pool.share(strand.pages), strand.keys.copy()
+                )
+            strand.tokens.append(token)
+            sequence.strands.append(strand)
 
     def retire(self, sequence: Sequence[Any]) -> None:
         self.running.remove(sequence)
@@ -79,25 +110,35 @@ class Scheduler:
             self._preempt_youngest()
         self.pool.forget_prefixes()
 
-    def _admit(self) -> bool:
+    def _admit(self, sources: list[Segment]) -> bool:
+        """`sources` are those that the step already encodes."""
         while self.waiting and self.waiting[0].future.cancelled():
             self._hand_over(self.waiting.popleft())
         if not self.waiting:
             return False
-        sequence = self.waiting[0]
-        found = self.pool.find(map(sequence.key, range(sequence.first_output // PAGE)))
-        missing = pages_for(len(sequence.tokens)) - len(found)
-        idle = sum(not self.pool.holders(page) for page in found)
-        if missing + idle + len(self.running) > self.pool.available:  # leaves each of the others a page to grow into
+        sequence, strands = self.waiting[0], sum(each.width for each in self.running)
+        (strand,), source = sequence.strands, sequence.source.tokens if sequence.source else ()
+        if strands and strands + sequence.width > self._capacity.outputs:
             return False
-        sequence.pages = self.pool.share(found) + [self.pool.take() for _ in range(missing)]
-        sequence.computed = len(found) * PAGE
-        self.counters.reused_tokens += sequence.computed
+        if sources and len(source) + sum(len(each.tokens) for each in sources) > self._capacity.tokens:
+            return False
+        found = [] if source else self.pool.find(map(strand.key, range(sequence.first_output(strand) // PAGE)))
+        missing = pages_for(len(strand.tokens)) - len(found)
+        idle = sum(not self.pool.holders(page) for page in found)
+        if missing + pages_for(len(source)) + idle + strands > self.pool.available:  # leaves each a page to grow into
+            return False
+        strand.pages, strand.computed = self.pool.share(found) + self._take(missing), len(found) * PAGE
+        if source:
+            sequence.source = Segment(source, 0, 0, self._take(pages_for(len(source))))
+        self.counters.reused_tokens += strand.computed
         self.running.append(self.waiting.popleft())
         return True
 
-    def _reserve(self, sequence: Sequence[Any], end: int) -> bool:
-        pages, current = sequence.pages, sequence.computed // PAGE
+    def _take(self, count: int) -> list[int]:
+        return [self.pool.take() for _ in range(count)]
+
+    def _reserve(self, strand: Strand, end: int) -> bool:
+        pages, current = strand.pages, strand.computed // PAGE
         missing = max(0, pages_for(end) - len(pages))
         shared = current < len(pages) and self.pool.holders(pages[current]) > 1
         if missing or shared:
@@ -105,10 +146,20 @@ class Scheduler:
                 return False
             if shared:  # copy on write
                 source, pages[current] = pages[current], self.pool.take()
-                self._copy_page(source, pages[current])
+                self._copy_page(source, pages[current], strand.computed % PAGE)
                 self.pool.release([source])
-            pages += [self.pool.take() for _ in range(missing)]
+            pages += self._take(missing)
         return True
+
+    def _fork(self, leader: Sequence[Any], prompt: Strand) -> None:
+        """Each follower redoes the last token, for logits of its own."""
+        for follower in leader.followers:
+            follower.strands[0].pages, follower.strands[0].computed = self.pool.share(prompt.pages), prompt.computed - 1
+            if source := leader.source:
+                follower.source = source
+                self.pool.share(source.pages)
+        after = self.running.index(leader) + 1
+        self.running[after:after], leader.followers = leader.followers, []
 
     def _preempt_youngest(self) -> None:
         self.counters.preemptions += 1
@@ -116,8 +167,11 @@ class Scheduler:
         self._release(self.waiting[0])
 
     def _release(self, sequence: Sequence[Any]) -> None:
-        self.pool.release(sequence.pages)
-        sequence.pages, sequence.computed = [], 0
+        for strand in sequence.strands:
+            self.pool.release(strand.pages)
+        if sequence.source:
+            self.pool.release(sequence.source.pages)
+        sequence.rewind()
 
     def _hand_over(self, leader: Sequence[Any]) -> None:
         """When a sequence ends before its fork, its first follower leads the rest."""

@@ -1,4 +1,4 @@
-"""The kinds of work that the engine does. Each is a sequence with tokens known and tokens computed."""
+"""The kinds of work that the engine does. Each is a sequence of tokens, some of them known and not yet computed."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -6,13 +6,14 @@ from array import array
 from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 from uwaga.engine.sampling import Sampling
-from uwaga.ops.batch import PAGE
+from uwaga.ops.batch import PAGE, Segment, pages_for
 from uwaga.ops.runner import Choice, Draw
 from uwaga.results import Completion, FinishReason
 from uwaga.text import TextStream
@@ -20,38 +21,57 @@ from uwaga.text import TextStream
 Result = TypeVar("Result")
 
 
-class Sequence(ABC, Generic[Result]):
-    """Once submitted, it belongs to the engine's thread. Its caller keeps `future`, to wait on or to cancel."""
+@dataclass(slots=True, eq=False)
+class Strand:
+    """Tokens known, how many of them are computed, and the pages that hold those."""
 
-    def __init__(self, tokens: list[int], longest: int) -> None:
-        self.future: Future[Result] = Future()
-        self.tokens, self.longest = tokens, longest  # `longest` is the most tokens that it will ever need computed
-        self.computed = 0
-        self.pages: list[int] = []
-        self.followers: list[Sequence[Result]] = []  # with the same prompt, to be forked when that is computed
-        self.ended = False
-        self._keys: list[bytes] = []
-        self._outcome: Result | BaseException
-
-    @property
-    @abstractmethod
-    def first_output(self) -> int:
-        """The first position whose logits are still needed. No cached prefix may cover it."""
-
-    @abstractmethod
-    def draws(self, count: int) -> list[Draw]:
-        """For that many positions from `first_output` on."""
-
-    @abstractmethod
-    def accept(self, choices: list[Choice], logits: Callable[[], Tensor]) -> None:
-        """Takes what a step found at those positions."""
+    tokens: list[int]
+    computed: int = 0
+    pages: list[int] = field(default_factory=list)
+    keys: list[bytes] = field(default_factory=list)
 
     def key(self, page: int) -> bytes:
         """Stands for the tokens up to the end of a full page."""
-        for at in range(len(self._keys), page + 1):
+        for at in range(len(self.keys), page + 1):
             tokens = array("q", self.tokens[at * PAGE : (at + 1) * PAGE]).tobytes()
-            self._keys.append(hashlib.blake2b((self._keys[-1] if at else b"") + tokens, digest_size=20).digest())
-        return self._keys[page]
+            self.keys.append(hashlib.blake2b((self.keys[-1] if at else b"") + tokens, digest_size=20).digest())
+        return self.keys[page]
+
+
+Branches = list[tuple[Strand, int]]
+"""The strands that a sequence goes on with, each an old one and a token to add to it."""
+
+
+class Sequence(ABC, Generic[Result]):
+    """Once submitted, it belongs to the engine's thread. Its caller keeps `future`, to wait on or to cancel."""
+
+    width = 1  # the most strands that it has at once
+
+    def __init__(self, tokens: list[int], longest: int, source: list[int] | None) -> None:
+        """`longest` is the most slots that its own tokens will ever fill. `source` is for an encoder to read."""
+        self.future: Future[Result] = Future()
+        self.strands = [Strand(tokens)]
+        self.source = Segment(source, outputs=0) if source else None
+        self.longest = longest + PAGE * pages_for(len(source or ()))
+        self.followers: list[Sequence[Result]] = []  # with the same prompt, to be forked when that is computed
+        self.ended = False
+        self._outcome: Result | BaseException
+
+    @abstractmethod
+    def first_output(self, strand: Strand) -> int:
+        """The first position whose logits are still needed. No cached prefix may cover it."""
+
+    @abstractmethod
+    def draws(self, strand: Strand, count: int) -> list[Draw]:
+        """For that many positions from `first_output` on."""
+
+    @abstractmethod
+    def accept(self, choices: list[Choice], logits: Callable[[], Tensor]) -> Branches | None:
+        """Takes what a step found at those positions, for each strand in turn."""
+
+    def rewind(self) -> None:
+        """Forgets what was computed. The scheduler has taken the pages back."""
+        self.strands[0].pages, self.strands[0].computed = [], 0
 
     def end(self, outcome: Result | BaseException) -> None:
         self.ended, self._outcome = True, outcome
@@ -73,32 +93,32 @@ class Generation(Sequence[Completion]):
         sample: int = 0,
         text: TextStream | None = None,
         on_text: Callable[[str], object] | None = None,
+        source: list[int] | None = None,
     ) -> None:
         """`on_text` is called on the engine's thread with each piece of text, and must not block."""
-        super().__init__(list(prompt), len(prompt) + sampling.max_tokens - 1)
+        self._tokens = list(prompt)
+        super().__init__(self._tokens, len(prompt) + sampling.max_tokens - 1, source)
         self._sampling, self._sample, self._text, self._on_text = sampling, sample, text, on_text
-        self.logprobs: list[float] = []
+        self._logprobs: list[float] = []
         self._pieces: list[str] = []
 
-    @property
-    def first_output(self) -> int:
-        return len(self.tokens) - 1
+    def first_output(self, strand: Strand) -> int:
+        return len(strand.tokens) - 1
 
-    def draws(self, count: int) -> list[Draw]:
-        return [self._sampling.draw(self.tokens, len(self.logprobs), self._sample)]
+    def draws(self, strand: Strand, count: int) -> list[Draw]:
+        return [self._sampling.draw(strand.tokens, len(self._logprobs), self._sample)]
 
     def accept(self, choices: list[Choice], logits: Callable[[], Tensor]) -> None:
-        token, logprob = choices[0]
-        self.tokens.append(token)
-        self.logprobs.append(logprob)
-        full = len(self.logprobs) == self._sampling.max_tokens
+        token, logprob, _ = choices[0]
+        self._tokens.append(token)
+        self._logprobs.append(logprob)
         if token in self._sampling.end_ids:
-            return self._finish("length" if full and token == self._sampling.rules.forced_last else "stop")
+            return self._finish(self._sampling.reason_at_end(token, len(self._logprobs)))
         if self._text:
             self._emit(self._text.push(token))
             if self._text.stopped:
                 return self._finish("stop")
-        if full:
+        if self._sampling.exhausted(self._tokens, len(self._logprobs)):
             self._finish("length")
 
     def _emit(self, piece: str) -> None:
@@ -110,23 +130,22 @@ class Generation(Sequence[Completion]):
     def _finish(self, reason: FinishReason) -> None:
         if self._text:
             self._emit(self._text.finish())
-        self.end(Completion("".join(self._pieces), self.tokens[-len(self.logprobs) :], self.logprobs, reason))
+        self.end(Completion("".join(self._pieces), self._tokens[-len(self._logprobs) :], self._logprobs, reason))
 
 
 class Scoring(Sequence[list[float]]):
     """The log-probability of each token after the first."""
 
-    def __init__(self, tokens: list[int]) -> None:
-        super().__init__(tokens[:-1], len(tokens) - 1)
+    def __init__(self, tokens: list[int], source: list[int] | None = None) -> None:
+        super().__init__(tokens[:-1], len(tokens) - 1, source)
         self._targets = tokens[1:]
         self._logprobs: list[float] = []
 
-    @property
-    def first_output(self) -> int:
+    def first_output(self, strand: Strand) -> int:
         return len(self._logprobs)
 
-    def draws(self, count: int) -> list[Draw]:
-        return [Draw(forced=token) for token in self._targets[self.first_output : self.first_output + count]]
+    def draws(self, strand: Strand, count: int) -> list[Draw]:
+        return [Draw(forced=token) for token in self._targets[len(self._logprobs) : len(self._logprobs) + count]]
 
     def accept(self, choices: list[Choice], logits: Callable[[], Tensor]) -> None:
         self._logprobs += [choice.logprob for choice in choices]
@@ -137,20 +156,19 @@ class Scoring(Sequence[list[float]]):
 class Logits(Sequence[Tensor]):
     """The logits at every position."""
 
-    def __init__(self, tokens: list[int], vocabulary: int) -> None:
-        super().__init__(tokens, len(tokens))
+    def __init__(self, tokens: list[int], vocabulary: int, source: list[int] | None = None) -> None:
+        super().__init__(tokens, len(tokens), source)
         self._logits, self._filled = torch.empty(len(tokens), vocabulary, dtype=torch.float32, device="cpu"), 0
 
-    @property
-    def first_output(self) -> int:
+    def first_output(self, strand: Strand) -> int:
         return self._filled
 
-    def draws(self, count: int) -> list[Draw]:
+    def draws(self, strand: Strand, count: int) -> list[Draw]:
         return [Draw()] * count
 
     def accept(self, choices: list[Choice], logits: Callable[[], Tensor]) -> None:
         # Through NumPy: a copy in PyTorch would wake its threads, which then spin on the cores that ours need.
         self._logits.numpy()[self._filled : self._filled + len(choices)] = logits().numpy()
         self._filled += len(choices)
-        if self._filled == len(self.tokens):
+        if self._filled == len(self._logits):
             self.end(self._logits)

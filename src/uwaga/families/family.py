@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
 from uwaga.config import Activation, Config
@@ -19,6 +19,11 @@ ACTIVATIONS: dict[str, Activation] = {
 }
 MAX_LAYERS = 1024
 MAX_SIZE = 1 << 24  # of any dimension; float32 counts positions and token ids exactly up to here
+HEAD = {"head.weight": "lm_head.weight", "head_bias": "final_logits_bias"}
+SHARED = "shared.weight"  # the embedding of both an encoder and its decoder
+
+Names = Mapping[str, str | tuple[str, ...]]
+"""From our modules to a checkpoint's, with {} for the block's number."""
 
 
 class Settings:
@@ -65,14 +70,17 @@ class Family:
     architecture: str
     config: Callable[[Settings], Config]
     prefix: str  # of every name but the head's. A checkpoint saved without a head may lack it
-    modules: Mapping[str, str | tuple[str, ...]]  # ours to theirs, with {} for the block's number
+    modules: Names | None  # None keeps our own names
+    gated_modules: Names | None = None  # for a checkpoint with a gated feed-forward, if it may have either kind
     transposed: frozenset[str] = frozenset()  # our modules whose weights are stored as [inputs, outputs]
     ignored: str = "(?!)"  # a pattern for spare tensors
+    generation: Mapping[str, Any] = field(default_factory=dict)  # the settings that a file need not state
+    written: Callable[[Config], Mapping[str, Any]] = lambda config: {}  # what a saved config.json must spell out
 
     def stored(self, parameter: str) -> Stored:
         module, _, kind = parameter.rpartition(".")
-        if module == "head":
-            return Stored((f"lm_head.{kind}",))
+        if self.modules is None or parameter in HEAD:
+            return Stored((parameter if self.modules is None else HEAD[parameter],))
         pattern = re.sub(r"\d+", "{}", module)
         theirs = self.modules[pattern]
         names = [theirs] if isinstance(theirs, str) else theirs

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from uwaga.config import AttentionConfig, Config, FeedForwardConfig, NormConfig
 from uwaga.errors import UwagaError
-from uwaga.families.family import MAX_LAYERS, Family, Settings
+from uwaga.families.family import MAX_LAYERS, Family, Names, Settings
 from uwaga.families.rotary import rotary_positions
 
 
@@ -52,19 +52,21 @@ def config(settings: Settings) -> Config:
     return with_mixers(settings, [attention(settings)] * layers(settings))
 
 
+MODULES: Names = {
+    "embedding": "embed_tokens",
+    "blocks.{}.mixer_norm": "layers.{}.input_layernorm",
+    "blocks.{}.mixer.project": tuple(f"layers.{{}}.self_attn.{part}_proj" for part in "qkv"),
+    "blocks.{}.mixer.output": "layers.{}.self_attn.o_proj",
+    "blocks.{}.feed_forward_norm": "layers.{}.post_attention_layernorm",
+    "blocks.{}.feed_forward.expand": ("layers.{}.mlp.gate_proj", "layers.{}.mlp.up_proj"),
+    "blocks.{}.feed_forward.output": "layers.{}.mlp.down_proj",
+    "norm": "norm",
+}
+
 LLAMA = Family(
     architecture="LlamaForCausalLM",
     config=config,
     prefix="model.",
-    modules={
-        "embedding": "embed_tokens",
-        "blocks.{}.mixer_norm": "layers.{}.input_layernorm",
-        "blocks.{}.mixer.project": tuple(f"layers.{{}}.self_attn.{part}_proj" for part in "qkv"),
-        "blocks.{}.mixer.output": "layers.{}.self_attn.o_proj",
-        "blocks.{}.feed_forward_norm": "layers.{}.post_attention_layernorm",
-        "blocks.{}.feed_forward.expand": ("layers.{}.mlp.gate_proj", "layers.{}.mlp.up_proj"),
-        "blocks.{}.feed_forward.output": "layers.{}.mlp.down_proj",
-        "norm": "norm",
-    },
+    modules=MODULES,
     ignored=r"(layers\.\d+\.self_attn\.)?rotary_emb\.inv_freq",
 )

@@ -46,7 +46,7 @@ QWEN3 = replace(
     architecture="Qwen3ForCausalLM",
     config=qwen3,
     modules={
-        **llama.LLAMA.modules,
+        **llama.MODULES,
         "blocks.{}.mixer.query_norm": "layers.{}.self_attn.q_norm",
         "blocks.{}.mixer.key_norm": "layers.{}.self_attn.k_norm",
     },

@@ -21,8 +21,7 @@ class Attention(nn.Module):
     def __init__(self, width: int, config: AttentionConfig) -> None:
         super().__init__()
         heads, kv_heads, size = config.heads, config.kv_heads, config.head_size
-        self.config = config
-        self.scale = size**-0.5 if config.scale is None else config.scale
+        self.config, self.scale = config, _scale(config)
         self.state = KeyValues(kv_heads, size)
         self.project = Linear(width, heads * size, kv_heads * size, kv_heads * size, bias=config.input_bias)
         self.query_norm = Norm(size, config.head_norm) if config.head_norm else nn.Identity()
@@ -36,6 +35,30 @@ class Attention(nn.Module):
         keys = self.key_norm(keys.unflatten(-1, (config.kv_heads, config.head_size)))
         values = values.unflatten(-1, (config.kv_heads, config.head_size))
         queries, keys = positions.rotate(queries, batch), positions.rotate(keys, batch)
-        slopes = positions.slopes(config.heads)
-        mixed = ops.attend(queries, keys, values, batch, self.state, self.scale, config.causal, config.window, slopes)
+        bias = positions.bias(config.heads)
+        mixed = ops.attend(queries, keys, values, batch, self.state, self.scale, config.causal, config.window, bias)
         return self.output(mixed.flatten(-2))
+
+
+class CrossAttention(nn.Module):
+    """The same formula, with queries from the decoder, and keys and values from the encoder's output."""
+
+    def __init__(self, width: int, config: AttentionConfig) -> None:
+        super().__init__()
+        heads, kv_heads, size = config.heads, config.kv_heads, config.head_size
+        self.heads, self.scale = heads, _scale(config)
+        self.state = KeyValues(kv_heads, size)
+        self.query = Linear(width, heads * size, bias=config.input_bias)
+        self.project = Linear(width, kv_heads * size, kv_heads * size, bias=config.input_bias)
+        self.output = Linear(heads * size, width, bias=config.output_bias)
+
+    def forward(self, x: Tensor, encoded: Tensor, batch: Batch) -> Tensor:
+        state = self.state
+        keys, values = (each.unflatten(-1, (state.heads, state.size)) for each in self.project.each(encoded))
+        queries = self.query(x).unflatten(-1, (self.heads, state.size))
+        mixed = ops.recall(queries, ops.remember(keys, values, batch, state), batch, state, self.scale)
+        return self.output(mixed.flatten(-2))
+
+
+def _scale(config: AttentionConfig) -> float:
+    return config.head_size**-0.5 if config.scale is None else config.scale

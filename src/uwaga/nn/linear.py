@@ -27,9 +27,10 @@ class Linear(nn.Module):
 class Embedding(nn.Module):
     """One learned vector for each id."""
 
-    def __init__(self, count: int, width: int) -> None:
+    def __init__(self, count: int, width: int, offset: int = 0) -> None:
         super().__init__()
-        self.weight = nn.Parameter(torch.empty(count, width))
+        self.offset = offset
+        self.weight = nn.Parameter(torch.empty(offset + count, width))
 
     def forward(self, ids: Tensor) -> Tensor:
-        return ops.embed(ids, self.weight)
+        return ops.embed(ids, self.weight, self.offset)

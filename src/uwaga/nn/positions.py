@@ -1,4 +1,4 @@
-"""Four ways to tell a network the order of its tokens.
+"""Five ways to tell a network the order of its tokens.
 
 Frequencies and slopes are Python numbers and not buffers, so casting a model to 16 bits cannot round them.
 """
@@ -11,16 +11,18 @@ from torch import Tensor, nn
 from uwaga import ops
 from uwaga.config import (
     AlibiPositions,
+    AttentionConfig,
     Config,
     LearnedPositions,
     LinearScaling,
     Llama3Scaling,
+    RelativePositions,
     RotaryPositions,
     SinusoidalPositions,
     YarnScaling,
 )
 from uwaga.nn.linear import Embedding
-from uwaga.ops import Batch
+from uwaga.ops import Batch, Bias, Buckets
 
 
 class Positions(nn.Module):
@@ -34,31 +36,46 @@ class Positions(nn.Module):
         """On queries and keys."""
         return heads
 
-    def slopes(self, heads: int) -> tuple[float, ...] | None:
-        """On scores: what each head takes off for each position of distance."""
+    def bias(self, heads: int) -> Bias:
+        """On scores."""
         return None
 
 
 class Learned(Positions):
     """A trained vector for each position, as in GPT and BERT."""
 
-    def __init__(self, context: int, width: int) -> None:
+    def __init__(self, context: int, width: int, config: LearnedPositions) -> None:
         super().__init__()
-        self.table = Embedding(context, width)
+        self.table = Embedding(context, width, config.offset)
 
     def add(self, x: Tensor, batch: Batch) -> Tensor:
         return x + self.table(batch.positions)
 
 
 class Sinusoidal(Positions):
-    """sin and cos of position / base^(2i / width), interleaved (Vaswani et al. 2017, section 3.5)."""
+    """sin and cos of position / base^(2i / width) (Vaswani et al. 2017, section 3.5)."""
 
     def __init__(self, width: int, config: SinusoidalPositions) -> None:
         super().__init__()
-        self.frequencies = tuple(_frequencies(width, config.base).tolist())
+        self.frequencies, self.interleaved = tuple(_frequencies(width, config.base).tolist()), config.interleaved
 
     def add(self, x: Tensor, batch: Batch) -> Tensor:
-        return x + ops.sinusoids(batch.positions, self.frequencies, 1.0, interleaved=True).type_as(x)
+        return x + ops.sinusoids(batch.positions, self.frequencies, 1.0, self.interleaved).type_as(x)
+
+
+class Relative(Positions):
+    """Each head learns a bias for each bucket of distances, and all blocks share them (Raffel et al. 2020)."""
+
+    def __init__(self, attention: AttentionConfig, config: RelativePositions) -> None:
+        super().__init__()
+        self.table = Embedding(config.buckets, attention.heads)
+        count = config.buckets if attention.causal else config.buckets // 2  # for each direction
+        behind = _buckets(count, config.reach)
+        ahead = [0] * config.reach if attention.causal else [count + bucket for bucket in behind[1:]]
+        self.by_offset = (*reversed(behind), *ahead)
+
+    def bias(self, heads: int) -> Buckets:
+        return Buckets(self.table.weight, self.by_offset)
 
 
 class Rotary(Positions):
@@ -80,7 +97,7 @@ class Rotary(Positions):
 class Alibi(Positions):
     """Scores fall in proportion to distance, by a geometric series of slopes (Press et al. 2021)."""
 
-    def slopes(self, heads: int) -> tuple[float, ...]:
+    def bias(self, heads: int) -> tuple[float, ...]:
         power = 1 << (heads.bit_length() - 1)  # heads past a power of two take the steps halfway between
         steps = [*range(1, power + 1), *(extra + 0.5 for extra in range(heads - power))]
         return tuple(2 ** (-8 * step / power) for step in steps)
@@ -89,13 +106,22 @@ class Alibi(Positions):
 def positions(config: Config) -> Positions:
     match config.positions:
         case LearnedPositions():
-            return Learned(config.context, config.width)
+            return Learned(config.context, config.width, config.positions)
         case SinusoidalPositions():
             return Sinusoidal(config.width, config.positions)
+        case RelativePositions():
+            return Relative(config.mixers[0], config.positions)
         case RotaryPositions():
             return Rotary(config.mixers[0].head_size, config.positions)
         case AlibiPositions():
             return Alibi()
+
+
+def _buckets(count: int, reach: int) -> list[int]:
+    """For each distance up to `reach`. Half of the buckets hold one distance each, and the rest widen geometrically."""
+    distance, exact = torch.arange(reach + 1, dtype=torch.float32, device="cpu"), count // 2
+    wide = exact + ((distance[exact:] / exact).log() / math.log(reach / exact) * (count - exact)).long()
+    return [*range(exact), *wide.clamp(max=count - 1).tolist()]
 
 
 def _frequencies(width: int, base: float) -> Tensor:

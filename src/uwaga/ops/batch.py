@@ -22,6 +22,18 @@ class KeyValues:
     size: int
 
 
+@dataclass(frozen=True, eq=False)
+class Buckets:
+    """What each head adds to a score, looked up by how far the key lies after the query."""
+
+    table: Tensor  # [buckets, heads]
+    by_offset: tuple[int, ...]  # from -reach to reach; a greater offset counts as the last on its side
+
+
+Bias = tuple[float, ...] | Buckets | None
+"""On attention's scores. A tuple has slopes: what each head takes off for each position of distance."""
+
+
 class Segment(NamedTuple):
     """The consecutive tokens of one sequence that a step computes."""
 
@@ -29,6 +41,7 @@ class Segment(NamedTuple):
     outputs: int  # how many of the last ones need logits
     start: int = 0  # the position of the first; all earlier tokens are in `pages`
     pages: Sequence[int] = ()
+    source: "Segment | None" = None  # the whole text that an encoder reads for this sequence, with pages of its own
 
 
 def flatten(segments: Sequence[Segment]) -> tuple[list[int], list[int], list[int]]:
@@ -36,10 +49,10 @@ def flatten(segments: Sequence[Segment]) -> tuple[list[int], list[int], list[int
     tokens: list[int] = []
     positions: list[int] = []
     outputs: list[int] = []
-    for segment in segments:
-        tokens += segment.tokens
-        positions += range(segment.start, segment.start + len(segment.tokens))
-        outputs += range(len(tokens) - segment.outputs, len(tokens))
+    for ids, wanted, start, _, _ in segments:
+        tokens += ids
+        positions += range(start, start + len(ids))
+        outputs += range(len(tokens) - wanted, len(tokens))
     return tokens, positions, outputs
 
 
@@ -50,6 +63,7 @@ class Batch:
     outputs: Tensor  # [outputs], the rows that need logits
     segments: Sequence[Segment] = ()
     cache: Mapping[KeyValues, Tensor] | None = None  # each [2, pages, PAGE, heads, size]; None keeps no state
+    source: "Batch | None" = None  # the sources still to encode; with no cache, one for each segment
 
     @classmethod
     def pack(
@@ -57,11 +71,19 @@ class Batch:
         segments: Sequence[Segment],
         device: torch.device | str = "cpu",
         cache: Mapping[KeyValues, Tensor] | None = None,
+        sources: Sequence[Segment] | None = None,
     ) -> Self:
         tokens, positions, outputs = (torch.tensor(each, dtype=torch.long, device=device) for each in flatten(segments))
-        return cls(tokens, positions, outputs, segments, cache)
+        source = None if sources is None else cls.pack(sources, device, cache)
+        return cls(tokens, positions, outputs, segments, cache, source)
 
     @classmethod
-    def of(cls, sequences: Sequence[Sequence[int]], device: torch.device | str = "cpu") -> Self:
+    def of(
+        cls,
+        sequences: Sequence[Sequence[int]],
+        device: torch.device | str = "cpu",
+        sources: Sequence[Sequence[int]] | None = None,
+    ) -> Self:
         """Whole sequences, with logits for every token."""
-        return cls.pack([Segment(tokens, outputs=len(tokens)) for tokens in sequences], device)
+        encoded = None if sources is None else [Segment(tokens, outputs=0) for tokens in sources]
+        return cls.pack([Segment(tokens, outputs=len(tokens)) for tokens in sequences], device, None, encoded)

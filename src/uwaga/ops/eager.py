@@ -8,8 +8,9 @@ from torch import Tensor, nn
 from uwaga import machine
 from uwaga.config import Config, Precision
 from uwaga.errors import UwagaError
-from uwaga.ops.batch import PAGE, Batch, KeyValues, Segment
-from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights
+from uwaga.ops import symbols
+from uwaga.ops.batch import PAGE, Batch, Segment
+from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns
 from uwaga.progress import progress
 
 
@@ -27,14 +28,27 @@ def choose(logits: Tensor, draw: Draw) -> Choice:
     """The specification of a draw, for one row of float32 logits."""
     if not logits.isfinite().all():
         return Choice(0, torch.nan)
-    token = _sample(logits.clone(), draw) if draw.forced is None else draw.forced
-    return Choice(token, float(logits.log_softmax(0)[token]))
+    logprobs = logits.log_softmax(0)
+    if draw.forced is not None:
+        return Choice(draw.forced, float(logprobs[draw.forced]))
+    if not draw.ranked:
+        token = _sample(_adjusted(logits, draw), draw)
+        return Choice(token, float(logprobs[token]))
+    scores = _adjusted(logprobs, draw)
+    best, tokens = (scores.log_softmax(0) if draw.renormalised else scores).sort(descending=True, stable=True)
+    ranking = torch.stack([best, tokens, logprobs[tokens]], 1)[: draw.ranked]
+    return Choice(int(tokens[0]), float(logprobs[tokens[0]]), ranking[ranking[:, 0] > -torch.inf].tolist())
 
 
-def _sample(scores: Tensor, draw: Draw) -> int:
+def _adjusted(scores: Tensor, draw: Draw) -> Tensor:
+    scores = scores.clone()
     seen = scores[list(draw.penalised)]
     scores[list(draw.penalised)] = torch.where(seen > 0, seen / draw.penalty, seen * draw.penalty)
     scores[list(draw.bias)] += scores.new_tensor(list(draw.bias.values()))
+    return scores
+
+
+def _sample(scores: Tensor, draw: Draw) -> int:
     if draw.temperature == 0:
         return int(scores.argmax())
     weights = ((scores - scores.max()).double() / draw.temperature).exp()
@@ -58,18 +72,21 @@ class EagerRunner(Runner):
         if precision == "int8":
             raise UwagaError(f"int8 runs on the CPU only; on {device}, choose bfloat16 or float32")
         self._network, self._device, self._dtype = network.eval(), device, getattr(torch, precision)
-        states: list[KeyValues] = [module.state for module in network.modules() if hasattr(module, "state")]  # type: ignore[misc]
+        nodes = symbols.in_order(symbols.record(network))
+        columns = page_columns(nodes, lambda state: 2 * PAGE * state.heads * state.size)
+        width = max(each.stop for each in columns.values())
         self.weight_bytes = sum(each.numel() for each in network.parameters()) * self._dtype.itemsize
-        self.page_bytes = sum(2 * PAGE * state.heads * state.size for state in states) * self._dtype.itemsize
+        self.page_bytes = width * self._dtype.itemsize
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.free_memory()
         self.pages = capacity.pages_in(free - self.weight_bytes, self.page_bytes, config.context)
         needed = self.weight_bytes + self.pages * self.page_bytes
         machine.require_memory(
             f"in {precision} on {device}, the model", needed, free, "choose a smaller model or cache"
         )
+        self._pool = torch.empty(self.pages, width, dtype=self._dtype, device=device)
         self._cache = {
-            state: torch.empty(2, self.pages, PAGE, state.heads, state.size, dtype=self._dtype, device=device)
-            for state in states
+            state: self._pool[:, own].unflatten(1, (2, PAGE, state.heads, state.size)).transpose(0, 1)
+            for state, own in columns.items()
         }
 
     def __str__(self) -> str:
@@ -80,13 +97,12 @@ class EagerRunner(Runner):
         fill(self._network, weights, self._dtype, self._device)
 
     @torch.no_grad()
-    def _step(self, segments: Sequence[Segment], draws: Sequence[Draw]) -> list[Choice]:
-        self._logits: Tensor = self._network(Batch.pack(segments, self._device, self._cache)).float()
+    def _step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> list[Choice]:
+        self._logits: Tensor = self._network(Batch.pack(segments, self._device, self._cache, sources)).float()
         return [choose(row, draw) for row, draw in zip(self._logits, draws, strict=True)]
 
     def logits(self, rows: slice) -> Tensor:
         return self._logits[rows].to("cpu", copy=True)
 
-    def copy_page(self, source: int, target: int) -> None:
-        for pages in self._cache.values():
-            pages[:, target] = pages[:, source]
+    def copy_page(self, source: int, target: int, slots: int) -> None:
+        self._pool[target] = self._pool[source]

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from uwaga.config import Activation
-from uwaga.ops.batch import PAGE, Batch, KeyValues, Segment
+from uwaga.ops.batch import PAGE, Batch, Bias, Buckets, KeyValues, Segment
 from uwaga.ops.symbols import Symbol
 
 Arguments = ParamSpec("Arguments")
@@ -39,8 +39,8 @@ def op(form: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
 
 
 @op
-def embed(ids: Tensor, table: Tensor) -> Tensor:
-    return functional.embedding(ids, table)
+def embed(ids: Tensor, table: Tensor, offset: int = 0) -> Tensor:
+    return functional.embedding(ids + offset, table)
 
 
 @op
@@ -94,31 +94,75 @@ def attend(
     scale: float,
     causal: bool = True,
     window: int | None = None,
-    slopes: tuple[float, ...] | None = None,
+    bias: Bias = None,
 ) -> Tensor:
-    """softmax(Q K^T * scale - slope * distance) V, within each sequence of the batch."""
-    counts = [len(segment.tokens) for segment in batch.segments]
-    mixed = []
-    for segment, q, k, v in zip(batch.segments, *(x.split(counts) for x in (queries, keys, values)), strict=True):
+    """softmax(Q K^T * scale + bias) V, within each sequence of the batch."""
+    mixed = [queries[:0]]
+    for segment, q, k, v in zip(batch.segments, *(_each(x, batch) for x in (queries, keys, values)), strict=True):
         if batch.cache is not None:
-            k, v = _extend(batch.cache[state], segment, torch.stack([k, v]))
+            _write(batch.cache[state], segment, torch.stack([k, v]))
+            k, v = _read(batch.cache[state], segment)
         position = torch.arange(len(k), device=q.device)
         distance = position[segment.start :, None] - position  # [queries, keys]
         mask = distance.abs() < (window or len(k))
         if causal:
             mask &= distance >= 0
-        if slopes is not None:
-            penalty = torch.tensor(slopes, device=q.device)[:, None, None] * distance.abs()
-            mask = torch.where(mask, -penalty, -torch.inf).to(q.dtype)[None]
-        q, k, v = (x.transpose(0, 1)[None] for x in (q, k, v))
-        heads = functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)
-        mixed.append(heads[0].transpose(0, 1))
+        if bias is not None:
+            mask = torch.where(mask, _biases(bias, distance), -torch.inf).to(q.dtype)[None]
+        mixed.append(_mix(q, k, v, scale, mask))
     return torch.cat(mixed)
 
 
-def _extend(cache: Tensor, segment: Segment, new: Tensor) -> Tensor:
-    """Writes a segment's keys and values to its pages, and reads back those of its whole sequence."""
-    position = torch.arange(segment.start + len(segment.tokens), device=cache.device)
-    page, slot = torch.tensor(segment.pages, device=cache.device)[position // PAGE], position % PAGE
-    cache[:, page[segment.start :], slot[segment.start :]] = new
-    return cache[:, page, slot]
+@op
+def remember(keys: Tensor, values: Tensor, batch: Batch, state: KeyValues) -> Tensor:
+    """Keeps the keys and values of a batch's sources, for `recall` in this step and all later ones."""
+    assert batch.source is not None
+    memory = torch.stack([keys, values], 1)
+    if batch.cache is not None:
+        for segment, new in zip(batch.source.segments, _each(memory, batch.source), strict=True):
+            _write(batch.cache[state], segment, new.transpose(0, 1))
+    return memory
+
+
+@op
+def recall(queries: Tensor, memory: Tensor, batch: Batch, state: KeyValues, scale: float) -> Tensor:
+    """softmax(Q K^T * scale) V, from each sequence to all that was remembered of its source."""
+    assert batch.source is not None
+    if batch.cache is None:
+        sources = [each.transpose(0, 1) for each in _each(memory, batch.source)]
+    else:
+        sources = [_read(batch.cache[state], segment.source) for segment in batch.segments if segment.source]
+    return torch.cat([_mix(q, k, v, scale) for q, (k, v) in zip(_each(queries, batch), sources, strict=True)])
+
+
+def _each(x: Tensor, batch: Batch) -> tuple[Tensor, ...]:
+    """The rows of each segment."""
+    return x.split_with_sizes([len(segment.tokens) for segment in batch.segments])
+
+
+def _mix(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: Tensor | None = None) -> Tensor:
+    q, k, v = (x.transpose(0, 1)[None] for x in (queries, keys, values))
+    return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)[0].transpose(0, 1)
+
+
+def _biases(bias: tuple[float, ...] | Buckets, distance: Tensor) -> Tensor:
+    """[heads, queries, keys]"""
+    if isinstance(bias, tuple):
+        return -torch.tensor(bias, device=distance.device)[:, None, None] * distance.abs()
+    reach, buckets = len(bias.by_offset) // 2, torch.tensor(bias.by_offset, device=distance.device)
+    return bias.table.T[:, buckets[reach - distance.clamp(-reach, reach)]]
+
+
+def _slots(segment: Segment, start: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """The page and the slot of each position from `start` to the segment's end."""
+    position = torch.arange(start, segment.start + len(segment.tokens), device=device)
+    return torch.tensor(segment.pages, device=device)[position // PAGE], position % PAGE
+
+
+def _write(cache: Tensor, segment: Segment, new: Tensor) -> None:
+    cache[:, *_slots(segment, segment.start, cache.device)] = new
+
+
+def _read(cache: Tensor, segment: Segment) -> Tensor:
+    """The keys and values of a segment's whole sequence."""
+    return cache[:, *_slots(segment, 0, cache.device)]

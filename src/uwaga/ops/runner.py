@@ -3,13 +3,17 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from types import MappingProxyType
 from typing import NamedTuple
 
 from torch import Tensor
 
 from uwaga.config import Config
-from uwaga.ops.batch import PAGE, Segment, pages_for
+from uwaga.ops.batch import PAGE, KeyValues, Segment, pages_for
+from uwaga.ops.symbols import Node
+
+MAX_RANKED = 128
 
 Weights = Callable[[str], Iterator[Tensor]]
 """Reads a parameter by name, as consecutive blocks of rows, so that a model is never in memory twice."""
@@ -27,11 +31,14 @@ class Draw(NamedTuple):
     penalised: Sequence[int] = ()
     bias: Mapping[int, float] = MappingProxyType({})
     forced: int | None = None  # chosen whatever the rest says, as when scoring a known text
+    ranked: int = 0  # if not 0, list that many best tokens, with penalty and bias applied to their log-probabilities
+    renormalised: bool = False  # whether those are then made to sum to 1 again
 
 
 class Choice(NamedTuple):
     token: int
     logprob: float  # under the unaltered logits; NaN if they are not all finite
+    ranking: Sequence[Sequence[float]] = ()  # [score, token, logprob], best first; no token whose score is -inf
 
 
 @dataclass(frozen=True)
@@ -41,6 +48,10 @@ class Capacity:
     tokens: int = 512
     outputs: int = 128
     pages: int | None = None  # None: what fits in half of the memory that the weights leave free
+
+    def source_tokens(self, config: Config) -> int:
+        """An encoder reads a source whole, so a step must have room for the longest."""
+        return max(self.tokens, config.context) if config.encoder else 0
 
     def pages_in(self, free: int, page_bytes: int, context: int) -> int:
         return self.pages or max(1, min(free // 2 // page_bytes, self.outputs * pages_for(context)))
@@ -56,42 +67,79 @@ class Runner(ABC):
     def __init__(self, config: Config, capacity: Capacity) -> None:
         self.config, self.capacity = config, capacity
 
-    def step(self, segments: Sequence[Segment], draws: Sequence[Draw]) -> list[Choice]:
-        """Computes the segments, adds them to their pages, and makes one draw from each row of logits."""
-        self._check(segments, draws)
-        return self._step(segments, draws)
+    def step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment] = ()) -> list[Choice]:
+        """Computes the sources and then the segments, each into its pages, and draws from each row of logits."""
+        self._check(segments, draws, sources)
+        return self._step(segments, draws, sources)
 
     @abstractmethod
-    def _step(self, segments: Sequence[Segment], draws: Sequence[Draw]) -> list[Choice]: ...
+    def _step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> list[Choice]: ...
 
     @abstractmethod
     def logits(self, rows: slice) -> Tensor:
         """A float32 copy, on the CPU, of some rows of the last step's logits."""
 
     @abstractmethod
-    def copy_page(self, source: int, target: int) -> None: ...
+    def copy_page(self, source: int, target: int, slots: int) -> None:
+        """Before the next step, and in the order asked, copies at least the first `slots` tokens."""
 
     @abstractmethod
     def load(self, weights: Weights) -> None:
         """Puts weights in place of those held."""
 
-    def _check(self, segments: Sequence[Segment], draws: Sequence[Draw]) -> None:
+    def _check(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> None:
         """Kernels trust every index. The engine has refused users' mistakes by now, so a failure here is a bug."""
-        vocabulary, tokens, outputs = self.config.vocabulary, 0, 0
-        for ids, wanted, start, pages in segments:
-            tokens, outputs = tokens + len(ids), outputs + wanted
-            if not (0 <= wanted <= len(ids) and ids and _within(ids, vocabulary)):
-                raise ValueError("a segment is empty, or has tokens or outputs out of range")
-            if not 0 <= start <= min(self.config.context, len(pages) * PAGE) - len(ids):
-                raise ValueError("a segment lies outside the context or its pages")
-            if len(pages) > pages_for(self.config.context) or not _within(pages, self.pages):
-                raise ValueError("a segment's pages are out of range")
-        if tokens > self.capacity.tokens or outputs > self.capacity.outputs or outputs != len(draws):
+        config, capacity = self.config, self.capacity
+        self._check_segments(segments, config.vocabulary, capacity.tokens)
+        if config.encoder:
+            recalled = {id(segment.source): segment.source for segment in segments}.values()
+            if not all(each and 0 < len(each.tokens) <= len(each.pages) * PAGE for each in recalled):
+                raise ValueError("a segment has no source, or one that lies outside its pages")
+            self._check_pages([each.pages for each in recalled if each])
+            if sources:
+                self._check_segments(sources, config.encoder.vocabulary, capacity.source_tokens(config))
+        if not sum(segment.outputs for segment in segments) == len(draws) <= capacity.outputs:
             raise ValueError("a step is past the runner's capacity, or lacks a draw for each output")
         for draw in draws:
-            named = [*draw.penalised, *draw.bias, draw.forced or 0]
-            if len(draw.penalised) > self.config.context or not _within(named, vocabulary):
-                raise ValueError("a draw names tokens out of range")
+            if draw.penalised or draw.bias or draw.forced:
+                named = [*draw.penalised, *draw.bias, draw.forced or 0]
+                if len(draw.penalised) > config.context or not _within(named, config.vocabulary):
+                    raise ValueError("a draw names tokens out of range")
+            if not 0 <= draw.ranked <= MAX_RANKED:
+                raise ValueError("a draw ranks too many tokens")
+
+    def _check_segments(self, segments: Sequence[Segment], vocabulary: int, most: int) -> None:
+        tokens: list[int] = []
+        context = self.config.context
+        for ids, wanted, start, pages, _ in segments:
+            tokens += ids
+            if not (ids and 0 <= wanted <= len(ids)):
+                raise ValueError("a segment is empty, or has outputs out of range")
+            if not (0 <= start <= context - len(ids) and start + len(ids) <= len(pages) * PAGE):
+                raise ValueError("a segment lies outside the context or its pages")
+        if not 0 < len(tokens) <= most or not _within(tokens, vocabulary):
+            raise ValueError("a step is past the runner's capacity, or has tokens out of range")
+        self._check_pages([segment.pages for segment in segments])
+
+    def _check_pages(self, tables: Sequence[Sequence[int]]) -> None:
+        if max(map(len, tables)) > pages_for(self.config.context) or not _within([*chain(*tables)], self.pages):
+            raise ValueError("a segment's pages are out of range")
+
+
+def page_columns(nodes: Sequence[Node], width: Callable[[KeyValues], int]) -> dict[KeyValues, slice]:
+    """Where each state lies in a page, which holds either a sequence's own tokens or its source's, for all layers.
+
+    An encoder needs a layer's keys only during that layer. So they all borrow the start of the source's pages,
+    which are written for good only when it has finished.
+    """
+    columns, ends = {}, {"attend": 0, "remember": 0}
+    for node in nodes:
+        if node.op in ends:
+            state, start = node.arguments["state"], ends[node.op]
+            columns[state] = slice(start, start + width(state))
+            if (node.op, node.extent) != ("attend", "source"):
+                ends[node.op] += width(state)
+    return columns
 
 
 def _within(indices: Sequence[int], count: int) -> bool:

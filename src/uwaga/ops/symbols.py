@@ -46,6 +46,8 @@ class Symbol:
                 shape = (arguments["weight"].shape[0],)
             case "sinusoids":
                 shape = (2 * len(arguments["frequencies"]),)
+            case "remember":
+                shape = (0,)  # it lies in the pages
             case "gather":
                 extent = arguments["rows"].node.extent
         # Ops are pure, so one that is asked for twice (each layer's rotary angles) is recorded once.
@@ -100,15 +102,17 @@ def _require(condition: bool, what: str) -> None:
 def record(forward: Callable[[Batch], Tensor]) -> Node:
     """The node of `forward`'s result. Each index of the batch is an "input" node, which the runner fills."""
     recorded: dict[object, Node] = {}
-    extents = {"tokens": "tokens", "positions": "tokens", "outputs": "outputs"}
-    inputs: dict[str, Any] = {
-        name: Symbol(Node("input", {"name": name}, extent, 1), (), 0, recorded) for name, extent in extents.items()
-    }
-    return cast(Symbol, forward(Batch(**inputs))).node
+
+    def index(name: str, extent: str) -> Any:
+        return Symbol(Node("input", {"name": name}, extent, 1), (), 0, recorded)
+
+    source = Batch(index("tokens", "source"), index("positions", "source"), cast(Tensor, None))
+    batch = Batch(index("tokens", "tokens"), index("positions", "tokens"), index("outputs", "outputs"), source=source)
+    return cast(Symbol, forward(batch)).node
 
 
 def in_order(result: Node) -> list[Node]:
-    """The nodes that `result` depends on, each after its inputs."""
+    """The nodes that `result` depends on, each after its inputs, and the encoder's before all others."""
     order: dict[Node, None] = {}
     stack = [result]
     while stack:  # not recursion: a deep network would pass Python's limit
@@ -116,4 +120,4 @@ def in_order(result: Node) -> list[Node]:
             stack.append(waiting[0])
         else:
             order[stack.pop()] = None
-    return list(order)
+    return sorted(order, key=lambda node: node.extent != "source")

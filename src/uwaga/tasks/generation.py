@@ -4,8 +4,9 @@ import queue
 from collections.abc import Callable, Iterator
 from typing import Any, Self
 
-from uwaga.engine import Engine, Generation
+from uwaga.engine import BeamSearch, Engine, Generation, Sequence
 from uwaga.errors import UwagaError, whole
+from uwaga.ops.batch import PAGE, pages_for
 from uwaga.results import Completion
 from uwaga.tasks.options import Defaults, Options, Settled
 from uwaga.tasks.prompts import Reader, finish, is_conversation, one_or_many
@@ -17,7 +18,7 @@ MAX_SAMPLES = 1024
 class Stream(Iterator[str]):
     """Pieces of text as they are generated. Closing it, or dropping it, cancels the generation."""
 
-    def __init__(self, engine: Engine, start: Callable[[Callable[[str], object]], Generation]) -> None:
+    def __init__(self, engine: Engine, start: Callable[[Callable[[str], object]], Sequence[Any]]) -> None:
         pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
         generation = start(pieces.put)
         self._pieces, self._future = pieces, generation.future
@@ -38,7 +39,7 @@ class Stream(Iterator[str]):
         """The whole result, with its tokens and the reason that it ended. Waits for the end."""
         if self._future.cancelled():
             raise UwagaError("the stream was closed before it ended, so it has no completion")
-        return self._future.result()
+        return completions(self._future.result())[0]
 
     def close(self) -> None:
         if hasattr(self, "_future"):
@@ -61,14 +62,13 @@ class Generator:
         count = 1 if n is None else whole("n", n, 1, MAX_SAMPLES)
         settled = self._defaults.settle(options, n)
 
-        def run(groups: list[list[Generation]]) -> list[Any]:
-            for leader, *followers in groups:
-                leader.followers = list(followers)
-            futures = [generation.future for group in groups for generation in group]
-            done = finish(self._engine, [group[0] for group in groups], futures, "Generating")
-            return done if n is None else [done[at : at + count] for at in range(0, len(done), count)]
+        def run(groups: list[list[Sequence[Any]]]) -> list[Any]:
+            futures = [sequence.future for group in groups for sequence in group]
+            done = iter(finish(self._engine, [group[0] for group in groups], futures, "Generating"))
+            results = [[each for _ in group for each in completions(next(done))] for group in groups]
+            return [each[0] for each in results] if n is None else results
 
-        return one_or_many(given, lambda each: self._samples(each, chat, tools, settled, count), run)
+        return one_or_many(given, lambda each: self._sequences(each, chat, tools, settled, count), run)
 
     def stream(self, given: Any, tools: Any, options: Options) -> Stream:
         self._reader.need_tokenizer()
@@ -77,9 +77,9 @@ class Generator:
             raise UwagaError("a stream has one prompt; open one for each, or give the list to generate")
         if tools and not chat:
             raise UwagaError("tools need a conversation, which is a list of messages")
-        return Stream(self._engine, lambda on_text: self._samples(given, chat, tools, settled, 1, on_text)[0])
+        return Stream(self._engine, lambda on_text: self._sequences(given, chat, tools, settled, 1, on_text)[0])
 
-    def _samples(
+    def _sequences(
         self,
         given: Any,
         chat: bool,
@@ -87,14 +87,39 @@ class Generator:
         settled: Settled,
         count: int,
         on_text: Callable[[str], object] | None = None,
-    ) -> list[Generation]:
+    ) -> list[Sequence[Any]]:
         reader = self._reader
-        prompt = reader.conversation(given, tools) if chat else reader.prompt(given)
-        sampling = settled.for_prompt(len(prompt), reader.context, self._engine.room)
-        before = () if chat else prompt  # a reply starts afresh, while a continuation keeps its leading space
+        prompt, source = reader.framed(reader.conversation(given, tools) if chat else reader.prompt(given))
+        before = () if chat or source else prompt  # a reply starts afresh, while a continuation keeps its leading space
         marks = bool(tools)  # some models mark a call with a control token
-        texts = (
-            TextStream(reader.tokenizer, before, settled.stops, marks) if reader.tokenizer else None
-            for _ in range(count)
-        )
-        return [Generation(prompt, sampling, sample, text, on_text) for sample, text in enumerate(texts)]
+
+        def text() -> TextStream | None:
+            return TextStream(reader.tokenizer, before, settled.stops, marks) if reader.tokenizer else None
+
+        return search_or_draw(self._engine, reader, settled, prompt, source, count, text, on_text)
+
+
+def completions(result: Completion | list[Completion]) -> list[Completion]:
+    """A search ends with several, and a sample with one."""
+    return result if isinstance(result, list) else [result]
+
+
+def search_or_draw(
+    engine: Engine,
+    reader: Reader,
+    settled: Settled,
+    prompt: list[int],
+    source: list[int] | None,
+    count: int,
+    text: Callable[[], TextStream | None],
+    on_text: Callable[[str], object] | None = None,
+) -> list[Sequence[Any]]:
+    """What gives `count` completions: one search, or samples of which only the first is to be submitted."""
+    sampling = settled.for_prompt(len(prompt), reader.context, engine.room - PAGE * pages_for(len(source or ())))
+    if sampling.beams > 1:
+        return [BeamSearch(prompt, sampling, count, text(), on_text, source)]
+    samples: list[Sequence[Any]] = [
+        Generation(prompt, sampling, each, text(), on_text, source) for each in range(count)
+    ]
+    samples[0].followers = samples[1:]
+    return samples

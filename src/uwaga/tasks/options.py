@@ -1,6 +1,5 @@
 """Settles the options of a generation: the caller's, then the checkpoint's, then greedy decoding with no cap."""
 
-import logging
 import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,22 +7,29 @@ from difflib import get_close_matches
 from typing import Any, TypedDict
 
 from uwaga.engine import Rules, Sampling
+from uwaga.engine.sampling import MAX_BEAMS
 from uwaga.errors import UwagaError, real, whole
+from uwaga.ops.batch import PAGE
 from uwaga.tasks.prompts import Reader
 
-log = logging.getLogger("uwaga")
-
 MAX_STOPS, LONGEST_STOP = 256, 1024
-THEIR_NAMES = {"max_new_tokens": "max_tokens", "stop_strings": "stop"}
+THEIR_NAMES = {
+    "max_new_tokens": "max_tokens",
+    "stop_strings": "stop",
+    "min_new_tokens": "min_tokens",
+    "num_beams": "beams",
+    "no_repeat_ngram_size": "no_repeat_ngram",
+}
 SAMPLERS = {"temperature", "top_k", "top_p", "min_p"}
 UNSUPPORTED = {  # each with the value at which it does nothing
-    "num_beams": 1,
+    "num_beam_groups": 1,
+    "encoder_no_repeat_ngram_size": 0,
+    "encoder_repetition_penalty": 1,
     "typical_p": 1,
     "epsilon_cutoff": 0,
     "eta_cutoff": 0,
     "penalty_alpha": 0,
     "guidance_scale": 1,
-    "bad_words_ids": [],
     "sequence_bias": [],
     "exponential_decay_length_penalty": None,
 }
@@ -42,6 +48,10 @@ class Options(TypedDict, total=False):
     stop: str | int | Sequence[str | int] | None
     ignore_eos: bool | None
     logit_bias: Mapping[int, float] | None
+    beams: int | None
+    length_penalty: float | None
+    min_tokens: int | None
+    no_repeat_ngram: int | None
 
 
 @dataclass(frozen=True)
@@ -56,7 +66,9 @@ class Settled:
             raise UwagaError(f"the prompt's {length:,} tokens fill the model's context of {context:,}; shorten it")
         most = min(self.sampling.max_tokens, context - length)
         if "max_tokens" not in self.given:
-            most = min(most, max(1, cache + 1 - length))
+            shared = length // PAGE  # pages that all beams have in common
+            own = (cache // PAGE - shared) // self.sampling.beams
+            most = min(most, max(1, (shared + own) * PAGE + 1 - length))
         seed = self.sampling.seed if "seed" in self.given else secrets.randbits(63)
         return replace(self.sampling, max_tokens=most, seed=seed)
 
@@ -65,11 +77,12 @@ class Defaults:
     """What a checkpoint asks of generation. A `max_length` is not followed: it is a hidden cap, often of 20 tokens."""
 
     def __init__(self, reader: Reader, config: Mapping[str, Any], generation: Mapping[str, Any]) -> None:
-        self._reader = reader
+        self._reader, self._config, self._generation = reader, config, generation
         if not config.get("do_sample"):  # old files list the defaults of their day, a top_k of 50 among them
             config = {key: value for key, value in config.items() if key not in SAMPLERS}
         stated = {key: value for source in (config, generation) for key, value in source.items() if value is not None}
-        followed = ("do_sample", "repetition_penalty", *SAMPLERS, *THEIR_NAMES)
+        self.stated = stated
+        followed = ("do_sample", "repetition_penalty", "length_penalty", *SAMPLERS, *THEIR_NAMES)
         self._values = {THEIR_NAMES.get(key, key): stated[key] for key in followed if key in stated}
         if not reader.tokenizer:
             self._values.pop("stop", None)
@@ -80,21 +93,26 @@ class Defaults:
         tokenizers_end = reader.tokenizer.end_id if reader.tokenizer else None
         ends = (config.get("eos_token_id"), generation.get("eos_token_id"), tokenizers_end)
         self._end_ids = frozenset(token for each in ends for token in self._known(each))
+        bad = [_listed(each) for each in _listed(stated.get("bad_words_ids"))]
         self._rules = Rules(
-            min_tokens=whole("min_new_tokens", stated.get("min_new_tokens", 0), 0),
             min_length=whole("min_length", stated.get("min_length", 0), 0),
-            no_repeat_ngram=whole("no_repeat_ngram_size", stated.get("no_repeat_ngram_size", 0), 0),
-            banned=self._known(stated.get("suppress_tokens")),
+            banned=self._known([*_listed(stated.get("suppress_tokens")), *(each[0] for each in bad if len(each) == 1)]),
             banned_first=self._known(stated.get("begin_suppress_tokens")),
             forced_second=min(self._known(stated.get("forced_bos_token_id")), default=None),
             forced_last=min(self._known(stated.get("forced_eos_token_id")), default=None),
         )
         try:
             self.settle({}, samples=1)
+            self.settle({}, samples=None)
         except UwagaError as error:
             raise UwagaError(f"in the checkpoint's generation settings, {error}") from None
-        if ignored := [key for key, idle in UNSUPPORTED.items() if stated.get(key, idle) != idle]:
-            log.warning("The checkpoint's settings %s are not supported and do not apply.", ", ".join(ignored))
+        self.ignored = [key for key, idle in UNSUPPORTED.items() if stated.get(key, idle) != idle]
+        self.ignored += ["bad_words_ids of several tokens"] * any(len(each) > 1 for each in bad)
+
+    def for_task(self, settings: Mapping[str, Any]) -> "Defaults":
+        """With a task's settings on top. None takes one away."""
+        config = {key: value for key, value in self._config.items() if key not in settings}
+        return Defaults(self._reader, config, {**self._generation, **settings})
 
     def settle(self, options: Options, samples: int | None) -> Settled:
         for name in options:
@@ -102,6 +120,19 @@ class Defaults:
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         values = self._values | given
         sampled = values.get("do_sample") or samples or given.keys() & SAMPLERS
+        beams = whole("beams", 1 if sampled and "beams" not in given else values.get("beams", 1), 1, MAX_BEAMS)
+        if beams > 1:
+            sampled = False
+            if clash := [name for name in sorted(SAMPLERS) if given.get(name)]:
+                raise UwagaError(f"beam search does not sample, so it takes no {clash[0]}; leave out one of the two")
+            if samples and samples > beams:
+                raise UwagaError(f"a search with {beams} beams cannot give n={samples} texts; raise beams")
+        rules = self._rules._replace(
+            min_tokens=whole("min_tokens", values.get("min_tokens", 0), 0),
+            min_length=0 if "min_tokens" in given else self._rules.min_length,
+            no_repeat_ngram=whole("no_repeat_ngram", values.get("no_repeat_ngram", 0), 0),
+        )
+        early = self.stated.get("early_stopping")
         stops, stop_ids = self._stop_conditions(values.get("stop"))
         if not isinstance(given.get("ignore_eos", False), bool):
             raise UwagaError(f"ignore_eos must be True or False, not {given['ignore_eos']!r:.60}")
@@ -115,7 +146,11 @@ class Defaults:
             seed=whole("seed", given.get("seed", 0), -(2**64), 2**64),
             end_ids=stop_ids if given.get("ignore_eos") else stop_ids | self._end_ids,
             bias=self._bias(given.get("logit_bias", {})),
-            rules=self._rules,
+            rules=rules,
+            beams=beams,
+            length_penalty=real("length_penalty", values.get("length_penalty", 1), -10, 10),
+            early_stopping="never" if early == "never" else bool(early),
+            renormalised=beams > 1 and bool(self.stated.get("renormalize_logits")),
         )
         return Settled(sampling, stops, frozenset(given))
 

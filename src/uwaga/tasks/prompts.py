@@ -1,16 +1,21 @@
 """Turns what a caller gives into checked token ids, and waits for the engine's answers."""
 
+import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from numbers import Number
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from uwaga.config import Config
 from uwaga.engine import Engine
 from uwaga.errors import UwagaError, whole
 from uwaga.progress import progress
 from uwaga.text import Tokenizer
 from uwaga.text.literal import strings_in
+
+log = logging.getLogger("uwaga")
 
 Item = TypeVar("Item")
 LONGEST_TOKEN = 256  # characters, far above any real average: text longer than the context in these is refused unread
@@ -21,6 +26,17 @@ class Reader:
     tokenizer: Tokenizer | None
     vocabulary: int
     context: int
+    source_vocabulary: int | None = None  # of the encoder, which reads the prompt if there is one
+    start: int = 0  # the decoder's first token then
+
+    @classmethod
+    def of(cls, config: Config, tokenizer: Tokenizer | None, settings: Mapping[str, Any]) -> Self:
+        if not config.encoder:
+            return cls(tokenizer, config.vocabulary, config.context)
+        start = whole(
+            "the checkpoint's decoder_start_token_id", settings.get("decoder_start_token_id"), 0, config.vocabulary - 1
+        )
+        return cls(tokenizer, config.vocabulary, config.context, config.encoder.vocabulary, start)
 
     def need_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:
@@ -30,16 +46,24 @@ class Reader:
             )
         return self.tokenizer
 
-    def prompt(self, prompt: Any) -> list[int]:
-        """From text or ids."""
+    def prompt(self, prompt: Any, target: bool = False) -> list[int]:
+        """From text or ids. `target` is for a text that the decoder of an encoder-decoder would write."""
         if isinstance(prompt, str):
             self._check_characters(len(prompt))
-            return self._fitting(self.need_tokenizer().encode(prompt) if prompt else [])
+            tokenizer = self.need_tokenizer()
+            ids = tokenizer.encode(prompt, target) if prompt else []
+            if target or tokenizer.unknown_id in ids:
+                report_lost(Counter(tokenizer.encode_literal(prompt, target).lost))
+            return self._fitting(ids, target)
         if is_conversation(prompt):
             raise UwagaError("these are messages, so use chat")
         if not isinstance(prompt := plain(prompt), list):
             raise UwagaError(f"a prompt is a string or a list of token ids, not {type(prompt).__name__}")
-        return self._fitting(prompt)
+        return self._fitting(prompt, target)
+
+    def framed(self, prompt: list[int]) -> tuple[list[int], list[int] | None]:
+        """What the decoder starts from, and what the encoder reads."""
+        return ([self.start], prompt) if self.source_vocabulary else (prompt, None)
 
     def conversation(self, messages: Any, tools: Any = None) -> list[int]:
         """From messages, or from a string as one message by the user."""
@@ -61,16 +85,29 @@ class Reader:
         if count > self.context * LONGEST_TOKEN:
             raise UwagaError(f"the prompt has {count:,} characters, but the model's context is {self.context:,} tokens")
 
-    def _fitting(self, ids: list[Any]) -> list[int]:
+    def _fitting(self, ids: list[Any], target: bool = False) -> list[int]:
+        vocabulary = self.vocabulary if target else self.source_vocabulary or self.vocabulary
         if not ids:
             raise UwagaError("the prompt is empty")
         if len(ids) > self.context:
             raise UwagaError(
                 f"the prompt has {len(ids):,} tokens, but the model's context is {self.context:,}; shorten it"
             )
-        if set(map(type, ids)) == {int} and min(ids) >= 0 and max(ids) < self.vocabulary:
+        if set(map(type, ids)) == {int} and min(ids) >= 0 and max(ids) < vocabulary:
             return list(ids)
-        return [self.token("a token id", token) for token in ids]
+        return [whole("a token id", token, 0, vocabulary - 1) for token in ids]
+
+
+def report_lost(characters: Counter[str]) -> None:
+    if characters:
+        commonest = " ".join(
+            ascii(each)[1:-1] if not each.isprintable() else each for each, _ in characters.most_common(12)
+        )
+        log.warning(
+            "Characters lost because the model's vocabulary cannot spell them: %s (%s).",
+            f"{characters.total():,}",
+            commonest,
+        )
 
 
 def plain(value: Any) -> Any:
@@ -84,10 +121,14 @@ def is_conversation(value: Any) -> bool:
     return isinstance(value, list) and bool(value) and isinstance(value[0], Mapping)
 
 
+def is_many(value: Any) -> bool:
+    """Whether it is a list of inputs, and not one input that is a list of ids or messages."""
+    return isinstance(value, list) and bool(value) and not isinstance(plain(value[0]), Number | Mapping)
+
+
 def one_or_many(given: Any, read: Callable[[Any], Item], run: Callable[[list[Item]], list[Any]]) -> Any:
     """One input gives one result. A list of inputs gives a list, and a mistake in it says which input it is in."""
-    given = plain(given)
-    if not isinstance(given, list) or not given or isinstance(plain(given[0]), Number | Mapping):
+    if not is_many(given := plain(given)):
         return run([read(given)])[0]
     items = []
     for number, each in enumerate(given, 1):

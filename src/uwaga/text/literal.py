@@ -1,5 +1,6 @@
-"""Encodes a conversation whose messages spell control tokens, keeping those as ordinary text."""
+"""Encodes text or a conversation that spells control tokens, keeping those as ordinary text."""
 
+import json
 import re
 import secrets
 from collections.abc import Callable, Iterator, Mapping
@@ -15,12 +16,18 @@ class LiteralEncoder:
     """
 
     def __init__(self, pipeline: tokenizers.Tokenizer) -> None:
-        self._pipeline = tokenizers.Tokenizer.from_str(pipeline.to_str())
-        self._pipeline.encode_special_tokens = True
         self._aliases: dict[str, str] = {}
         self._masks: dict[str, str] = {}
         control = {at: token for at, token in pipeline.get_added_tokens_decoder().items() if token.special}
         secret, stand_ins = secrets.token_hex(12), []
+        description = json.loads(pipeline.to_str())
+        if isinstance(pipeline.model, tokenizers.models.Unigram):  # it would find them among its ordinary pieces too
+            pieces = description["model"]["vocab"]
+            for token in description["added_tokens"]:
+                if token["special"] and token["id"] < len(pieces):
+                    token["content"] = pieces[token["id"]][0] = f"{secret}p{token['id']}"
+        self._pipeline = tokenizers.Tokenizer.from_str(json.dumps(description))
+        self._pipeline.encode_special_tokens = True
         for at, token in control.items():
             alias = self._aliases[token.content] = f"<{secret}a{at}>"
             self._masks[token.content] = f"{secret}m{at}x"  # letters and digits, which tojson leaves alone
@@ -32,6 +39,9 @@ class LiteralEncoder:
         self._control = re.compile("|".join(map(re.escape, sorted(self._aliases, key=len, reverse=True))))
         self._mask = re.compile(rf"{secret}m(\d+)x")
         self._contents = {at: token.content for at, token in control.items()}
+
+    def encode_plain(self, text: str) -> tokenizers.Encoding:
+        return self._pipeline.encode(text)
 
     def encode(self, render: Callable[[Any], str], content: Any) -> list[int]:
         masked = _change_strings(content, lambda text: self._control.sub(lambda found: self._masks[found[0]], text))

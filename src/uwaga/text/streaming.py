@@ -1,6 +1,8 @@
 """Turns tokens into text as they come: whole characters only, and nothing that may be part of a stop string."""
 
+import copy
 from collections.abc import Sequence
+from typing import Self
 
 from uwaga.text.tokenizer import Tokenizer
 
@@ -16,13 +18,18 @@ class TextStream:
     ) -> None:
         """`before` is the prompt, if the text is to continue it."""
         self.stopped = False
-        self._tokenizer, self._stops, self._held = tokenizer, stops, ""
+        self._tokenizer, self.stops, self._held = tokenizer, stops, ""
         self._hidden = frozenset() if keep_control else tokenizer.control_ids
         words = [token for token in before[-8 * LEAD :] if token not in tokenizer.control_ids]
         windows = (words[-count:] for count in range(LEAD, 2 * LEAD))
         self._window = next((each for each in windows if not tokenizer.spell(each).startswith(BROKEN)), words)
         self._seen = tokenizer.spell(self._window).rstrip(BROKEN)  # the window's text that has been dealt with
         self._fresh: list[int] = []  # the window's tokens since it last ended on a whole character
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._window, twin._fresh = self._window.copy(), self._fresh.copy()
+        return twin
 
     def push(self, token: int) -> str:
         """The text that this token releases."""
@@ -39,7 +46,7 @@ class TextStream:
         if new and whole == spelled:
             self._window, self._fresh = self._fresh, []
             self._seen = self._tokenizer.spell(self._window).rstrip(BROKEN)
-        return self._release(new) if self._stops else new
+        return self._release(new) if self.stops else new
 
     def finish(self) -> str:
         """What was held back for a stop string that never came. An unfinished character is dropped."""
@@ -48,10 +55,10 @@ class TextStream:
 
     def _release(self, new: str) -> str:
         text = self._held + new
-        if found := [at for stop in self._stops if (at := text.find(stop)) >= 0]:
+        if found := [at for stop in self.stops if (at := text.find(stop)) >= 0]:
             self.stopped, self._held = True, ""
             return text[: min(found)]
-        starts = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self._stops))
+        starts = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self.stops))
         cut = next(starts, len(text))
         self._held = text[cut:]
         return text[:cut]

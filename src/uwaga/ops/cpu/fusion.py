@@ -15,6 +15,7 @@ EPILOGUE = ("activation", "factor", "residual")  # in the order that a product a
 def fuse(result: Node) -> None:
     _absorb(result)
     _gather_early(result)
+    _absorb(result)  # the last norm of a Post-LN network is now next to the head
 
 
 def _absorb(result: Node) -> None:
@@ -35,7 +36,7 @@ def _absorb(result: Node) -> None:
         x: Any = node.arguments.get("x")
         other: Any = node.arguments.get("other")
         match node.op:
-            case "linear" if only(x, "norm") and len(x.node.arguments["x"].shape) == 1:
+            case "linear" if "norm" not in node.arguments and only(x, "norm") and len(x.node.arguments["x"].shape) == 1:
                 node.arguments |= {"x": x.node.arguments["x"], "norm": x.node.arguments}
             case "activate" if open_for(x, "activation"):
                 absorb(node, x, activation=node.arguments["activation"])

@@ -70,12 +70,19 @@ class Epilogue(NamedTuple):
 
 
 class Sequences(NamedTuple):
-    """The segments of a step."""
+    """Runs of a step's rows, each with the keys and values that it may see."""
 
     number: Pointer
     first_rows: Pointer  # [number + 1]
-    positions: Pointer  # [tokens]
-    pages: Rows  # [number, pages]
+    positions: Pointer  # [rows]
+    lengths: Pointer  # [number], in keys
+    first_pages: Pointer  # [number + 1]
+    pages: Pointer
+
+
+class Copies(NamedTuple):
+    number: Pointer
+    pages: Rows  # a row for each copy: from where, to where, and how many slots
 
 
 class Cache(NamedTuple):
@@ -94,6 +101,7 @@ class Scoring(NamedTuple):
     causal: bool
     window: int
     slopes: Pointer
+    biases: Rows  # [heads, offsets from query to key], with offset 0 in the middle
 
 
 class Setting(IntEnum):
@@ -108,6 +116,8 @@ class Setting(IntEnum):
     penalised = 6  # how many
     biased = 7  # how many
     forced = 8  # negative for none
+    ranked = 9
+    renormalised = 10
 
 
 class Draws(NamedTuple):

@@ -3,14 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 from torch import Tensor
 
 from uwaga.config import Precision
-from uwaga.ops.batch import PAGE, KeyValues
+from uwaga.ops.batch import PAGE, Bias, Buckets, KeyValues
+from uwaga.ops.cpu.inputs import Inputs
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, GROUP, Act, Cache, Epilogue, Norm, Scoring, Sequences, round_up
 from uwaga.ops.cpu.memory import APART, Arena, Array, absent
@@ -23,29 +24,19 @@ NO_NORM = Norm(absent(), absent(), 0.0, False)
 HALF_INPUTS = BFLOAT16 if TARGET.multiplies_bfloat16 else np.float32  # what meets bfloat16 in a product
 
 
-class Extent(NamedTuple):
-    rows: Array  # one cell, set before each replay
-    most: int
-
-
-class Inputs(NamedTuple):
-    """The arrays through which a runner describes a step to its tape."""
-
-    extents: dict[str, Extent]
-    indices: dict[str, Array]
-    sequences: Sequences
-    caches: dict[KeyValues, Cache]
-
-
 class Lowering:
-    """Has a method for each op, which takes the op's arguments and appends launches that fill `out`."""
+    """Has a method for each op, which takes the op's arguments and appends launches that fill `out`.
+
+    There are three tapes: "source" is the encoder's, "many" the decoder's, and "one" does the same as that in fewer
+    launches, for a step of one token.
+    """
 
     def __init__(
-        self, inputs: Inputs, weights: PackedWeights, arena: Arena, precision: Precision, threads: int
+        self, inputs: Inputs, caches: dict[KeyValues, Cache], weights: PackedWeights, precision: Precision, threads: int
     ) -> None:
-        self.launches: list[Launch] = []
-        self.one_row_launches: list[Launch] = []  # the same work in fewer launches, for a step of one token
-        self._inputs, self._weights, self._arena = inputs, weights, arena
+        self.tapes: dict[str, list[Launch]] = {"source": [], "many": [], "one": []}
+        self._open: set[str] = set()  # the tapes that launches go to
+        self._inputs, self._caches, self._weights, self._arena = inputs, caches, weights, Arena()
         self._precision, self._threads = precision, threads
         self._results: dict[Node, Array] = {}
         self._spare: defaultdict[tuple[object, ...], list[Array]] = defaultdict(list)
@@ -57,10 +48,11 @@ class Lowering:
         readers = Counter(source for node in nodes for source in node.inputs())
         for node in nodes:
             if node.op == "input":
-                self._results[node] = self._inputs.indices[node.arguments["name"]]
+                self._results[node] = self._inputs.indices[node.extent, node.arguments["name"]]
                 continue
             rows, most = self._inputs.extents[node.extent]
             out = self._results[node] = self._take(np.float32, round_up(most, ROWS), node.width)
+            self._open = {"source"} if node.extent == "source" else {"many", "one"}
             getattr(self, node.op)(rows, out, **node.arguments)
             for source in node.inputs():
                 readers[source] -= 1
@@ -68,12 +60,12 @@ class Lowering:
                     self._give_back(self._results[source])
         return self._results[nodes[-1]]
 
-    def embed(self, rows: Array, out: Array, ids: Symbol, table: Tensor) -> None:
+    def embed(self, rows: Array, out: Array, ids: Symbol, table: Tensor, offset: int) -> None:
         small = ids.node.arguments["name"] != "tokens"
         packed = self._weights.matrix(table, "float32" if small else self._precision)
         with self._private(packed.panels.data.dtype, 1, round_up(packed.width, BLOCK)) as words:
-            source = {"ids": self._results[ids.node], "weight": packed.panels, "smoothing": packed.smoothing}
-            self._launch("packing.embed", rows=rows, **source, packed=words, out=out)
+            source = {"offset": offset, "weight": packed.panels, "smoothing": packed.smoothing}
+            self._launch("packing.embed", rows=rows, ids=self._results[ids.node], **source, packed=words, out=out)
 
     def gather(self, count: Array, out: Array, x: Symbol, rows: Symbol) -> None:
         self._launch("rowwise.gather", rows=count, x=self._view(x), picks=self._results[rows.node], out=out)
@@ -103,16 +95,18 @@ class Lowering:
         dtype = {"float32": np.float32, "bfloat16": HALF_INPUTS, "int8": np.int8}[self._precision]
         notes = 8 * -(-inputs // GROUP) if self._precision == "int8" else 0
         then = Epilogue(self._weights.vector(bias, gates), Act[activation], factor, self._view(residual))
-        shared, results = len(self.one_row_launches), {"weight": packed.panels, "then": then, "out": out}
+        results = {"weight": packed.panels, "then": then, "out": out}
+        if "one" in self._open:
+            self._open.remove("one")
+            with self._private(dtype, 1, inputs + notes) as scratch:
+                alone = Launch("product.one_row", rows=rows, x=self._view(x), norm=normed, scratch=scratch, **results)
+                self.tapes["one"].append(alone)
         with self._scratch(dtype, len(out), inputs + notes) as staged:
             if dtype == np.float32 and not norm and inputs == x.width:
                 staged = self._view(x)
             else:
                 self._stage(rows, x, 1, normed, staged, inputs)
             self._launch("product.product", rows=rows, x=staged, **results)
-        with self._private(dtype, 1, inputs + notes) as scratch:
-            alone = Launch("product.one_row", rows=rows, x=self._view(x), norm=normed, scratch=scratch, **results)
-            self.one_row_launches[shared:] = [alone]
 
     def activate(self, rows: Array, out: Array, x: Symbol, activation: str) -> None:
         self._pointwise(rows, out, x, activation=Act[activation])
@@ -160,16 +154,42 @@ class Lowering:
         scale: float,
         causal: bool,
         window: int | None,
-        slopes: tuple[float, ...] | None,
+        bias: Bias,
         turn: Symbol | None = None,
     ) -> None:
-        sequences, cache, turns = self._inputs.sequences, self._inputs.caches[state], self._view(turn)
-        context, stored = sequences.pages.shape[1] * PAGE, cache.pages.dtype
-        scoring = Scoring(float(scale), causal, min(window or context, context), np.array(slopes or (), np.float32))
-        with self._private(stored, 1, cache.padded) as key:
-            new = {"keys": self._view(keys), "values": self._view(values), "turns": turns}
+        sequences, context = self._inputs.sequences[queries.node.extent], self._inputs.context
+        slopes = np.array(bias if isinstance(bias, tuple) else (), np.float32)
+        biases = self._weights.biases(bias, context) if isinstance(bias, Buckets) else NO_ROWS
+        scoring = Scoring(float(scale), causal, min(window or context, context), slopes, biases)
+        self.remember(rows, out, keys, values, batch, state, turn)
+        self._attend(sequences, queries, turn, state, scoring, out)
+
+    def remember(
+        self,
+        rows: Array,
+        out: Array,
+        keys: Symbol,
+        values: Symbol,
+        batch: object,
+        state: KeyValues,
+        turn: Symbol | None = None,
+    ) -> None:
+        sequences, cache = self._inputs.sequences[keys.node.extent], self._caches[state]
+        with self._private(cache.pages.dtype, 1, cache.padded) as key:
+            new = {"keys": self._view(keys), "values": self._view(values), "turns": self._view(turn)}
             self._launch("paging.remember", sequences=sequences, **new, cache=cache, scratch=key)
-        dtype = HALF_INPUTS if stored == BFLOAT16 else np.float32
+
+    def recall(
+        self, rows: Array, out: Array, queries: Symbol, memory: Symbol, batch: object, state: KeyValues, scale: float
+    ) -> None:
+        scoring = Scoring(float(scale), False, self._inputs.context, absent(), NO_ROWS)
+        self._attend(self._inputs.recalls, queries, None, state, scoring, out)
+
+    def _attend(
+        self, sequences: Sequences, queries: Symbol, turn: Symbol | None, state: KeyValues, scoring: Scoring, out: Array
+    ) -> None:
+        cache, context = self._caches[state], round_up(self._inputs.context, PAGE)
+        dtype = HALF_INPUTS if cache.pages.dtype == BFLOAT16 else np.float32
         with (
             self._private(dtype, ROWS, cache.padded) as prepared,
             self._private(np.float32, ROWS, context) as scores,
@@ -179,7 +199,7 @@ class Lowering:
                 "attention.attend",
                 sequences=sequences,
                 queries=self._view(queries),
-                turns=turns,
+                turns=self._view(turn),
                 cache=cache,
                 scoring=scoring,
                 scratch=(prepared, scores, weights),
@@ -206,8 +226,9 @@ class Lowering:
         self._launch("rowwise.pointwise", rows=rows, x=self._view(x), **steps, out=out)
 
     def _launch(self, kernel: str, /, **arguments: object) -> None:
-        self.launches.append(Launch(kernel, **arguments))
-        self.one_row_launches.append(self.launches[-1])
+        launch = Launch(kernel, **arguments)
+        for name in self._open:
+            self.tapes[name].append(launch)
 
     def _view(self, symbol: Symbol | None) -> Array:
         return (

@@ -1,5 +1,6 @@
 """A network's weights as the kernels hold them. Room is set aside while a tape is built, and filled by `load`."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,6 +9,7 @@ from numpy.typing import DTypeLike
 from torch import Tensor, nn
 
 from uwaga.config import Precision
+from uwaga.ops.batch import PAGE, Buckets
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, Norm, Panels, round_up
 from uwaga.ops.cpu.memory import APART, Arena, Array, absent
@@ -35,7 +37,8 @@ class PackedWeights:
     def __init__(self, network: nn.Module, arena: Arena, threads: int) -> None:
         self._names = {parameter: name for name, parameter in network.named_parameters()}
         self._arena, self._threads = arena, threads
-        self._vectors: list[tuple[str, Array, int]] = []
+        self._vectors: list[tuple[str, Array, Callable[[Array], Array]]] = []  # each with how it is laid out
+        self._biases: dict[str, Array] = {}
         self._matrices: dict[str, Packed] = {}
 
     @property
@@ -47,9 +50,19 @@ class PackedWeights:
         """float32, padded with zeros to whole blocks. A gated product's bias is in the order of its panels."""
         if parameter is None:
             return absent()
-        array = self._arena.zeros(np.float32, round_up(len(parameter) + 2 * LANES * bool(gated), BLOCK))
-        self._vectors.append((self._names[parameter], array, gated))  # type: ignore[index]
+        array = self._arena.zeros(np.float32, round_up(parameter.numel() + 2 * LANES * bool(gated), BLOCK))
+        self._vectors.append((self._names[parameter], array, _interleave_gates if gated else np.ravel))  # type: ignore[index]
         return array
+
+    def biases(self, buckets: Buckets, context: int) -> Array:
+        """[heads, offsets]: a bias for each offset that a tile of scores can hold, so that a kernel looks none up."""
+        name, reach = self._names[buckets.table], len(buckets.by_offset) // 2  # type: ignore[index]
+        if name not in self._biases:
+            offsets = np.arange(-context - PAGE, context + PAGE).clip(-reach, reach)
+            rows = np.array(buckets.by_offset)[reach + offsets]
+            self._biases[name] = self._arena.zeros(np.float32, buckets.table.shape[1], len(rows))
+            self._vectors.append((name, self._biases[name].reshape(-1), lambda table: table[rows].T.ravel()))
+        return self._biases[name]
 
     def matrix(self, parameter: Tensor, precision: Precision, gated: int = 0) -> Packed:
         """Held once, however many ops read it."""
@@ -73,11 +86,8 @@ class PackedWeights:
         return packed
 
     def load(self, weights: Weights) -> None:
-        for name, array, gated in self._vectors:
-            values = np.concatenate([block.float().numpy() for block in weights(name)])
-            if gated:
-                halves = np.pad(values.reshape(2, gated), ((0, 0), (0, -gated % LANES)))
-                values = halves.reshape(2, -1, LANES).swapaxes(0, 1).ravel()
+        for name, array, arrange in self._vectors:
+            values = arrange(np.concatenate([block.float().numpy() for block in weights(name)]))
             array[: len(values)] = values
         widest = round_up(max(packed.width for packed in self._matrices.values()), BLOCK) + APART
         scratch = Arena(huge=False).rows(np.float32, 3 * self._threads, widest).reshape(3, self._threads, widest)
@@ -106,6 +116,11 @@ class PackedWeights:
             packed=scratch[2].view(packed.panels.data.dtype),
         )
         Tape([launch]).replay(self._threads, self._threads)
+
+
+def _interleave_gates(bias: Array) -> Array:
+    halves = np.pad(bias.reshape(2, -1), ((0, 0), (0, -(len(bias) // 2) % LANES)))
+    return halves.reshape(2, -1, LANES).swapaxes(0, 1).ravel()
 
 
 def _move_gains(norm: Norm, packed: Packed) -> None:

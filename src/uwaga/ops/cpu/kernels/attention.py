@@ -7,7 +7,7 @@ import numpy as np
 from uwaga.ops.batch import PAGE
 from uwaga.ops.cpu.kernels.access import load, store, store_some
 from uwaga.ops.cpu.kernels.maths import LOG2_E, exp2
-from uwaga.ops.cpu.kernels.paging import keys_in, segment_bounds, values_in, write_head
+from uwaga.ops.cpu.kernels.paging import keys_in, pages_of, segment_bounds, values_in, write_head
 from uwaga.ops.cpu.kernels.pointers import as_words, device, local_floats, per_word, portion, present, row
 from uwaga.ops.cpu.kernels.tiles import STEP, SUMS, Tile, accumulate, on_tile, store_tile
 from uwaga.ops.cpu.kernels.vectors import fma, lane_numbers, larger, largest, magnitude, splat, total, where
@@ -73,13 +73,17 @@ def _visible(scoring: Scoring, position: int, length: int) -> tuple[int, int]:
 
 
 @device
-def _weigh(
-    scores: Pointer, weights: Pointer, memory: Memory, visible: tuple[int, int], position: int, slope: float
-) -> np.float32:
+def _weigh(scores: Pointer, weights: Pointer, memory: Memory, scoring: Scoring, head: int, position: int) -> np.float32:
     """A softmax in base 2 over the visible scores. Returns what to multiply the weights by for a sum of 1."""
     tops, sums = splat(-np.inf, PANEL), splat(0, PANEL)
+    visible = _visible(scoring, position, memory.end)
+    slope = scoring.slopes[head] * LOG2_E if present(scoring.slopes) else 0.0
+    biases = row(scoring.biases, head) + (scoring.biases.width // 2 - position)
     for at in range(memory.begin, memory.end, PANEL):
         values = load(scores + at, PANEL)
+        if present(scoring.biases.data):
+            values = fma(load(biases + at, PANEL), LOG2_E, values)
+            store(scores + at, values)
         if at < visible[0] or at + PANEL > visible[1] or slope != 0:
             lanes = lane_numbers(PANEL)
             values = fma(magnitude(lanes + (at - position)), -slope, values)
@@ -103,9 +107,7 @@ def _attend_tile(
     _score(tile.rows, prepared, memory, scores)
     for index in range(tile.rows):
         position = positions[tile.tokens[index]]
-        slope = scoring.slopes[tile.heads[index]] * LOG2_E if present(scoring.slopes) else 0.0
-        visible = _visible(scoring, position, memory.end)
-        inverses[index] = _weigh(row(scores, index), row(weights, index), memory, visible, position, slope)
+        inverses[index] = _weigh(row(scores, index), row(weights, index), memory, scoring, tile.heads[index], position)
     for at in range(0, size, PANEL):
         _mix(tile.rows, weights, memory, at, sums)
         for index in range(tile.rows):
@@ -151,7 +153,7 @@ def attend(
     mine = portion(share, whole)
     for sequence in range(sequences.number[0]):
         first, last, start, length = segment_bounds(sequences, sequence)
-        pages, asked, before = row(sequences.pages, sequence), (last - first) * group, spent
+        pages, asked, before = pages_of(sequences, sequence), (last - first) * group, spent
         for head in range(cache.heads):  # outermost, so that one head's keys and values stay in the cache
             spent = before
             for query in range(0, asked, ROWS):

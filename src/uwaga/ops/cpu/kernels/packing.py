@@ -65,17 +65,24 @@ def pack(
 
 @device
 def embed(
-    share: Share, rows: Pointer, ids: Pointer, weight: Panels, smoothing: Pointer, packed: Matrix, out: Matrix
+    share: Share,
+    rows: Pointer,
+    ids: Pointer,
+    offset: int,
+    weight: Panels,
+    smoothing: Pointer,
+    packed: Matrix,
+    out: Matrix,
 ) -> None:
     words = row(packed, share.worker)
     for index in range(*portion(share, rows[0])):
-        column = _first_word(weight, ids[index])
+        column = _first_word(weight, ids[index] + offset)
         for word in range(weight.inputs // per_word(words)):
             as_words(words)[word] = column[word * PANEL]
         for at in range(0, out.width, BLOCK):
             block = load(words + at, BLOCK)
             if present(weight.scales):
-                block = hadamard(block) * weight.scales[ids[index]]
+                block = hadamard(block) * weight.scales[ids[index] + offset]
             if present(smoothing):
                 block /= load(smoothing + at, BLOCK)
             store_some(row(out, index) + at, block, out.width - at)

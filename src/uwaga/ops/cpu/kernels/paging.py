@@ -1,4 +1,4 @@
-"""Where keys and values lie in their pages, and the kernel that puts a step's there.
+"""Where keys and values lie in their pages, and the kernels that put them there.
 
 Keys are panels whose channels are tokens, and values are panels whose channels are dimensions, so that scoring and
 mixing are both the tile product that weights use.
@@ -7,10 +7,10 @@ mixing are both the tile product that weights use.
 import numpy as np
 
 from uwaga.ops.batch import PAGE
-from uwaga.ops.cpu.kernels.access import load_some, store, store_in_words, store_some
-from uwaga.ops.cpu.kernels.pointers import as_words, device, per_word, portion, present, row
-from uwaga.ops.cpu.layout import Cache, Matrix, Pointer, Sequences, Share
-from uwaga.ops.cpu.target import PANEL
+from uwaga.ops.cpu.kernels.access import load, load_some, store, store_in_words, store_some
+from uwaga.ops.cpu.kernels.pointers import as_floats, as_words, device, per_word, portion, present, row
+from uwaga.ops.cpu.layout import Cache, Copies, Matrix, Pointer, Sequences, Share
+from uwaga.ops.cpu.target import LANES, PANEL
 
 
 @device
@@ -41,9 +41,14 @@ def values_in(cache: Cache, page: int, head: int) -> Pointer:
 
 @device
 def segment_bounds(sequences: Sequences, sequence: int) -> tuple[int, int, int, int]:
-    """Where a segment begins and ends among the rows, and then among its sequence's positions."""
+    """Where a segment begins and ends among the rows, its first position, and how many keys it has."""
     first, last = sequences.first_rows[sequence], sequences.first_rows[sequence + 1]
-    return first, last, sequences.positions[first], sequences.positions[last - 1] + 1
+    return first, last, sequences.positions[first], sequences.lengths[sequence]
+
+
+@device
+def pages_of(sequences: Sequences, sequence: int) -> Pointer:
+    return sequences.pages + sequences.first_pages[sequence]
 
 
 @device
@@ -68,7 +73,7 @@ def remember(
     for sequence in range(sequences.number[0]):
         first, _, start, length = segment_bounds(sequences, sequence)
         for number in range(start // PAGE, (length + PAGE - 1) // PAGE):
-            page = row(sequences.pages, sequence)[number]
+            page = pages_of(sequences, sequence)[number]
             begin, end = max(start, number * PAGE), min(length, (number + 1) * PAGE)
             for head in range(cache.heads):
                 if mine[0] <= (first + begin - start) * cache.heads + head * (end - begin) < mine[1]:
@@ -76,3 +81,24 @@ def remember(
                         token = first + position - start
                         write_head(key, row(keys, token) + head * size, size, turns, token, np.float32(1))
                         _put(cache, page, head, position % PAGE, key, row(values, token) + head * size)
+
+
+@device
+def copy(share: Share, copies: Copies, cache: Cache) -> None:
+    """Copies only the slots in use. A job is one head in all the copies, so they take place in order."""
+    pair = per_word(cache.pages.data)
+    words, slot_words = cache.padded // pair, PAGE // pair
+    first, last = portion(share, cache.heads)
+    for index in range(copies.number[0]):
+        entry = row(copies.pages, index)
+        slots = entry[2]
+        for head in range(first, last):
+            source, target = as_floats(keys_in(cache, entry[0], head)), as_floats(keys_in(cache, entry[1], head))
+            for slot in range(0, slots, LANES):
+                for word in range(words):
+                    at = (slot // PANEL * words + word) * PANEL + slot % PANEL
+                    store(target + at, load(source + at, LANES))
+            for dimension in range(0, cache.padded, PANEL):
+                for word in range((slots + pair - 1) // pair):
+                    at = PAGE * words + dimension * slot_words + word * PANEL
+                    store(target + at, load(source + at, PANEL))

@@ -8,7 +8,7 @@ import numpy as np
 from uwaga.ops.cpu.kernels.access import load, load_some, store
 from uwaga.ops.cpu.kernels.maths import LOG2_E, exp2
 from uwaga.ops.cpu.kernels.pointers import device, portion, row
-from uwaga.ops.cpu.kernels.vectors import Vector, fma, lane_numbers, larger, largest, splat, total, where
+from uwaga.ops.cpu.kernels.vectors import Vector, anywhere, fma, lane_numbers, larger, largest, splat, total, where
 from uwaga.ops.cpu.layout import Draws, Matrix, Pointer, Setting, Share
 from uwaga.ops.cpu.target import PANEL
 
@@ -21,23 +21,32 @@ def _read(scores: Pointer, at: int, count: int) -> Vector:
 
 
 @device
-def _best(scores: Pointer, count: int) -> int:
-    """The first of the highest scores."""
-    tops, places = splat(-np.inf, PANEL), splat(0, PANEL)
+def _rank(scores: Pointer, count: int, wanted: int, ranking: Pointer) -> int:
+    """Lists the highest scores with their tokens, earlier ones first among equals, and returns the best token."""
+    for place in range(wanted):
+        ranking[3 * place], ranking[3 * place + 1] = -np.inf, 0
+    floor = np.float32(-np.inf)
     for at in range(0, count, PANEL):
-        values = _read(scores, at, count)
-        tops, places = larger(values, tops), where(values > tops, at, places)
-    return int(-largest(where(tops >= largest(tops), 0 - places - lane_numbers(PANEL), -np.inf)))
+        if anywhere(_read(scores, at, count) > floor):
+            for token in range(at, min(at + PANEL, count)):
+                if scores[token] > floor:
+                    place = 3 * (wanted - 1)
+                    while place and ranking[place - 3] < scores[token]:
+                        ranking[place], ranking[place + 1] = ranking[place - 3], ranking[place - 2]
+                        place -= 3
+                    ranking[place], ranking[place + 1] = scores[token], token
+                    floor = ranking[3 * (wanted - 1)]
+    return int(ranking[1])
 
 
 @device
-def _log_total(logits: Pointer, count: int, top: float) -> float:
-    """log(sum(exp(logits))), or NaN if any of them is not finite."""
+def _log_total(scores: Pointer, count: int, top: float, finite: bool) -> float:
+    """log(sum(exp(scores))), or NaN if they should all be finite and are not."""
     sums, faults = splat(0, PANEL), splat(0, PANEL)
     for at in range(0, count, PANEL):
-        sums += exp2((_read(logits, at, count) - top) * LOG2_E)
-        faults = fma(load_some(logits + at, PANEL, count - at), 0, faults)
-    return float(top) + math.log(total(sums + faults))
+        sums += exp2((_read(scores, at, count) - top) * LOG2_E)
+        faults = fma(load_some(scores + at, PANEL, count - at), 0, faults)
+    return float(top) + math.log(total(sums + faults if finite else sums))
 
 
 @device
@@ -100,27 +109,43 @@ def _draw(scores: Pointer, weights: Pointer, count: int, best: int, settings: Po
 
 
 @device
-def choose(share: Share, rows: Pointer, logits: Matrix, draws: Draws, scratch: Matrix, choices: Matrix) -> None:
-    """Writes each row's token and its log-probability."""
+def _adjust(scores: Pointer, raw: Pointer, count: int, shift: float, draws: Draws, index: int) -> None:
+    """Writes raw - shift, penalised and biased."""
+    settings = row(draws.settings, index)
+    for at in range(0, count, PANEL):
+        store(scores + at, _read(raw, at, count) - shift)
+    penalty = np.float32(settings[Setting.penalty.value])
+    for entry in range(int(settings[Setting.penalised.value])):
+        seen = row(draws.penalised, index)[entry]
+        score = raw[seen] - np.float32(shift)
+        scores[seen] = score / penalty if score > 0 else score * penalty
+    for entry in range(int(settings[Setting.biased.value])):
+        scores[row(draws.biased, index)[entry]] += row(draws.biases, index)[entry]
+
+
+@device
+def choose(
+    share: Share, rows: Pointer, logits: Matrix, draws: Draws, scratch: Matrix, choices: Matrix, rankings: Matrix
+) -> None:
+    """Writes each row's token and its log-probability, and its ranking as triples of score, token and the same."""
     scores, weights, count = row(scratch, 2 * share.worker), row(scratch, 2 * share.worker + 1), logits.width
     for index in range(*portion(share, rows[0])):
-        raw, settings = row(logits, index), row(draws.settings, index)
-        penalised, biased = int(settings[Setting.penalised.value]), int(settings[Setting.biased.value])
-        token = _best(raw, count)
-        log_total = _log_total(raw, count, raw[token])
+        raw, settings, ranking = row(logits, index), row(draws.settings, index), row(rankings, index)
+        ranked = int(settings[Setting.ranked.value])
+        altered = settings[Setting.penalised.value] or settings[Setting.biased.value]
+        token = _rank(raw, count, 1 if altered else max(1, ranked), ranking)
+        surplus = log_total = _log_total(raw, count, raw[token], True)  # by which the ranking's scores are too high
         if settings[Setting.forced.value] >= 0:
             token = int(settings[Setting.forced.value])
-        elif not math.isnan(log_total) and (penalised or biased or settings[Setting.temperature.value]):
-            for at in range(0, count, PANEL):
-                store(scores + at, _read(raw, at, count))
-            penalty = np.float32(settings[Setting.penalty.value])
-            for entry in range(penalised):
-                seen = row(draws.penalised, index)[entry]
-                scores[seen] = raw[seen] / penalty if raw[seen] > 0 else raw[seen] * penalty
-            for entry in range(biased):
-                scores[row(draws.biased, index)[entry]] += row(draws.biases, index)[entry]
-            token = _best(scores, count)
-            if settings[Setting.temperature.value]:
+        elif not math.isnan(log_total) and (altered or settings[Setting.temperature.value]):
+            _adjust(scores, raw, count, log_total if ranked else 0.0, draws, index)
+            token, surplus = _rank(scores, count, max(1, ranked), ranking), 0.0
+            if settings[Setting.renormalised.value]:
+                surplus = _log_total(scores, count, scores[token], False)
+            if settings[Setting.temperature.value] and not ranked:
                 token = _draw(scores, weights, count, token, settings)
+        for place in range(ranked):
+            ranking[3 * place] -= surplus
+            ranking[3 * place + 2] = raw[int(ranking[3 * place + 1])] - log_total
         row(choices, index)[0] = token
         row(choices, index)[1] = raw[token] - log_total

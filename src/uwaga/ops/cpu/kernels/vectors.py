@@ -115,6 +115,12 @@ def magnitude(_: Any, x: Any) -> Any:
 
 
 @intrinsic
+def anywhere(_: Any, mask: Any) -> Any:
+    bits = ir.IntType(mask.lanes)
+    return emits(types.boolean(mask), lambda builder, x: builder.icmp_unsigned("!=", builder.bitcast(x, bits), bits(0)))
+
+
+@intrinsic
 def two_to_the(_: Any, rounded: Any) -> Any:
     """2**n, given n + ROUNDER for a whole n from -127 (which gives 0) to 127."""
 

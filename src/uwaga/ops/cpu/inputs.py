@@ -1,0 +1,76 @@
+"""The arrays through which a step is described to a tape, and the filling of them."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from uwaga.config import Config
+from uwaga.ops.batch import Segment, flatten, pages_for
+from uwaga.ops.cpu.layout import Sequences
+from uwaga.ops.cpu.memory import Arena, Array
+from uwaga.ops.runner import Capacity
+
+
+class Extent(NamedTuple):
+    rows: Array  # one cell, set before each replay
+    most: int
+
+
+class Inputs:
+    def __init__(self, config: Config, capacity: Capacity) -> None:
+        arena = Arena(huge=False)
+
+        def cells(count: int) -> Array:
+            return arena.zeros(np.int64, count)
+
+        def sequences(extent: str) -> Sequences:
+            rows = self.extents[extent].most
+            positions, tables = self.indices[extent, "positions"], cells(rows * pages_for(config.context))
+            return Sequences(cells(1), cells(rows + 1), positions, cells(rows), cells(rows + 1), tables)
+
+        most = {"tokens": capacity.tokens, "outputs": capacity.outputs, "source": capacity.source_tokens(config)}
+        self.context = config.context
+        self.extents = {name: Extent(cells(1), rows) for name, rows in most.items()}
+        named = [(extent, name) for extent in ("tokens", "source") for name in ("tokens", "positions")]
+        self.indices = {(extent, name): cells(most[extent]) for extent, name in [*named, ("outputs", "outputs")]}
+        self.sequences = {extent: sequences(extent) for extent in ("tokens", "source")}
+        self.recalls = sequences("tokens")  # the decoder's rows, with their sources' pages
+
+    def describe(self, segments: Sequence[Segment]) -> int:
+        """Returns the number of tokens."""
+        outputs = self._describe("tokens", segments)
+        self.extents["outputs"].rows[0] = len(outputs)
+        self.indices["outputs", "outputs"][: len(outputs)] = outputs
+        if segments[0].source:
+            runs: list[tuple[int, Segment]] = []  # the beams of a request are one run, and read its source once
+            for segment in segments:
+                rows = runs.pop()[0] if runs and runs[-1][1] is segment.source else 0
+                runs.append((rows + len(segment.tokens), segment.source or segment))
+            _fill(self.recalls, runs)
+        return int(self.extents["tokens"].rows[0])
+
+    def describe_sources(self, sources: Sequence[Segment]) -> int:
+        self._describe("source", sources)
+        return int(self.extents["source"].rows[0])
+
+    def _describe(self, extent: str, segments: Sequence[Segment]) -> list[int]:
+        tokens, positions, outputs = flatten(segments)
+        self.extents[extent].rows[0] = len(tokens)
+        self.indices[extent, "tokens"][: len(tokens)] = tokens
+        self.indices[extent, "positions"][: len(tokens)] = positions
+        _fill(self.sequences[extent], [(len(segment.tokens), segment) for segment in segments])
+        return outputs
+
+
+def _fill(sequences: Sequences, runs: Sequence[tuple[int, Segment]]) -> None:
+    """Each run is a number of rows, which see the keys up to the end of a segment."""
+    first_rows, first_pages, lengths, pages = [0], [0], [], list[int]()
+    for rows, (tokens, _, start, own, _) in runs:
+        pages += own
+        first_rows.append(first_rows[-1] + rows)
+        first_pages.append(len(pages))
+        lengths.append(start + len(tokens))
+    sequences.number[0] = count = len(runs)
+    sequences.first_rows[: count + 1], sequences.first_pages[: count + 1] = first_rows, first_pages
+    sequences.lengths[:count], sequences.pages[: len(pages)] = lengths, pages

@@ -1,0 +1,82 @@
+"""A tokenizer on the tokenizers library. The pipeline in tokenizer.json decides, whatever class other files name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import tokenizers
+
+from uwaga.errors import UwagaError
+from uwaga.text.literal import LiteralEncoder, strings_in
+from uwaga.text.template import ChatTemplate, Message, checked_messages
+from uwaga.text.tokenizer import NO_CHAT, Encoded, Tokenizer, content, unicode
+
+NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
+TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+
+
+class PipelineTokenizer(Tokenizer):
+    def __init__(self, pipeline: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:
+        self._pipeline = pipeline
+        pipeline.no_truncation()
+        pipeline.no_padding()
+        self._named = {name: content(settings[name]) for name in NAMED_TOKENS if settings.get(name)}
+        _add_tokens(pipeline, settings, self._named.values())
+        self._templates = settings.get("chat_template")
+        self.control_ids = frozenset(at for at, token in pipeline.get_added_tokens_decoder().items() if token.special)
+        self.end_id = pipeline.token_to_id(self._named["eos_token"]) if "eos_token" in self._named else None
+        unknown = getattr(pipeline.model, "unk_token", self._named.get("unk_token", "<unk>"))  # Unigram does not say
+        self.unknown_id = pipeline.token_to_id(unknown) if unknown else None
+        self._frame = pipeline.num_special_tokens_to_add(False)
+
+    def encode(self, text: str, target: bool = False) -> list[int]:
+        return self._encode(text, framed=True)
+
+    def encode_literal(self, text: str, target: bool = False) -> Encoded:
+        ids = self.encode(text)
+        if sum(token in self.control_ids or token == self.unknown_id for token in ids) <= self._frame:
+            return Encoded(ids, "")
+        plain = self._literal.encode_plain(text)
+        spans = (span for token, span in zip(plain.ids, plain.offsets, strict=True) if token == self.unknown_id)
+        return Encoded(plain.ids, "".join("".join(text[start:end].split()) for start, end in spans))
+
+    def spell(self, ids: Sequence[int]) -> str:
+        return str(self._pipeline.decode(ids, skip_special_tokens=False))
+
+    def controls_among(self, texts: Iterable[str]) -> frozenset[int]:
+        return self.control_ids.intersection(self._pipeline.token_to_id(unicode(text)) for text in texts)
+
+    def encode_chat(self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] | None = None) -> list[int]:
+        given = {"messages": checked_messages(messages), "tools": tools}
+        if any(not self.control_ids.isdisjoint(self._encode(text, framed=False)) for text in strings_in(given)):
+            return self._literal.encode(self._template.render, given)
+        return self._encode(self._template.render(given), framed=False)
+
+    def _encode(self, text: str, framed: bool) -> list[int]:
+        return list(self._pipeline.encode(unicode(text), add_special_tokens=framed).ids)
+
+    @cached_property
+    def _template(self) -> ChatTemplate:
+        if not self._templates:
+            raise UwagaError(NO_CHAT)
+        return ChatTemplate(self._templates, self._named)
+
+    @cached_property
+    def _literal(self) -> LiteralEncoder:
+        return LiteralEncoder(self._pipeline)
+
+
+def _add_tokens(pipeline: tokenizers.Tokenizer, settings: Mapping[str, Any], named: Iterable[str]) -> None:
+    """Takes in the tokens that only tokenizer_config.json lists, or marks as special."""
+    listed = sorted((int(at), token) for at, token in settings.get("added_tokens_decoder", {}).items())
+    for at, token in listed:
+        if pipeline.id_to_token(at) is None and at == pipeline.get_vocab_size():
+            flags = {flag: token[flag] for flag in TOKEN_FLAGS if flag in token}
+            pipeline.add_tokens([tokenizers.AddedToken(token["content"], **flags)])
+    special = {*named, *(token["content"] for _, token in listed if token.get("special"))}
+    for key in ("additional_special_tokens", "extra_special_tokens"):
+        more = settings.get(key) or []
+        special.update(map(content, more.values() if isinstance(more, Mapping) else more))
+    added = {token.content: token for token in pipeline.get_added_tokens_decoder().values()}
+    known = (added.get(name, name) for name in sorted(special) if pipeline.token_to_id(name) is not None)
+    pipeline.add_special_tokens([token for token in known if isinstance(token, str) or not token.special])
