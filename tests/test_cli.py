@@ -6,6 +6,7 @@ import subprocess
 import sys
 from dataclasses import asdict
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
@@ -15,23 +16,18 @@ from uwaga.cli import main
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.fixture
-def run(monkeypatch, capsys):
-    def run(*arguments, stdin=b"", terminal=False):
-        stream = io.TextIOWrapper(io.BytesIO(stdin))
-        stream.isatty = lambda: terminal
-        monkeypatch.setattr(sys, "stdin", stream)
-        monkeypatch.setattr(sys, "argv", ["uwaga", *map(str, arguments)])
-        capsys.readouterr()
-        with pytest.raises(SystemExit) as ended:
-            main()
-        return ended.value.code or 0, *capsys.readouterr()
-
-    return run
+def run(*arguments, stdin=b"", terminal=False):
+    """The command in this process: its status, its standard output and its standard error."""
+    stream = io.TextIOWrapper(io.BytesIO(stdin)) if isinstance(stdin, bytes) else stdin
+    stream.isatty = lambda: terminal
+    out, err, argv = io.StringIO(), io.StringIO(), ["uwaga", *map(str, arguments)]
+    with patch.multiple(sys, stdin=stream, stdout=out, stderr=err, argv=argv), pytest.raises(SystemExit) as ended:
+        main()
+    return ended.value.code or 0, out.getvalue(), err.getvalue()
 
 
 @pytest.mark.parametrize("command", ["chat", "generate"])
-def test_text_and_json_equal_the_library(run, tiny, tiny_folder, command):
+def test_text_and_json_equal_the_library(tiny, tiny_folder, command):
     options = {
         "max_tokens": 20,
         "temperature": 1.5,
@@ -54,13 +50,41 @@ def test_text_and_json_equal_the_library(run, tiny, tiny_folder, command):
 
 
 @pytest.mark.parametrize("command", ["chat", "generate"])
-@pytest.mark.parametrize("saved", [b"\xc5\xbcaba\nb\n", b"\xef\xbb\xbf\xc5\xbcaba\r\nb\r\n"])
-def test_standard_input_as_people_save_it(run, tiny_folder, command, saved):
+def test_standard_input_as_people_save_it(tiny_folder, command):
     flags = ["--model", tiny_folder, "--max-tokens", 5, "--json"]
-    assert run(command, *flags, stdin=saved) == run(command, "żaba\nb", *flags)
+    want = run(command, "żaba\nb", *flags)
+    assert want[0] == 0
+    for saved in ("żaba\nb\n".encode(), *map("żaba\r\nb\r\n".encode, ("utf-8-sig", "utf-16"))):
+        assert run(command, *flags, stdin=saved) == want
+    assert run(command, *flags, "--encoding", "cp1250", stdin="żaba\rb".encode("cp1250")) == want
 
 
-def test_a_conversation_remembers_clears_and_survives_a_mistake(run, tiny, tiny_folder):
+@pytest.mark.parametrize("command", ["chat", "generate"])
+def test_the_options_of_the_search_reach_the_library(tiny, tiny_folder, command):
+    options = {"max_tokens": 12, "min_tokens": 4, "beams": 3, "length_penalty": 0.5, "no_repeat_ngram": 1}
+    flags = ["--model", tiny_folder, *(f"--{name.replace('_', '-')}={value}" for name, value in options.items())]
+    want = getattr(tiny, command)("Hi", **options)
+    assert want.tokens != getattr(tiny, command)("Hi", max_tokens=12).tokens
+    assert json.loads(run(command, "Hi", *flags, "--json")[1]) == asdict(want)
+    assert run(command, "Hi", *flags)[1] == want.text + "\n"
+
+
+def test_help_and_a_bad_file_do_not_wait_for_torch(tmp_path):
+    (tmp_path / "bad.jsonl").write_text("{")
+    script = """import sys
+from uwaga.cli import main
+for line in ("--help", "translate --target de -i bad.jsonl", "eval -m none --data bad.jsonl"):
+    sys.argv[1:] = line.split()
+    try:
+        main()
+    except SystemExit:
+        assert "torch" not in sys.modules, line
+"""
+    done = subprocess.run([sys.executable, "-c", script], cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert done.stderr.count("bad.jsonl, line 1: not JSON") == 2
+
+
+def test_a_conversation_remembers_clears_and_survives_a_mistake(tiny, tiny_folder):
     typed = b"One\n\n" + b"long " * 100 + b"\nTwo\n/clear\nOne\n/exit\nnever read\n"
     status, out, err = run(
         "chat", "--model", tiny_folder, "--system", "S", "--max-tokens", 5, "--json", stdin=typed, terminal=True
@@ -81,24 +105,25 @@ def test_a_conversation_remembers_clears_and_survives_a_mistake(run, tiny, tiny_
         (["generate"], "ab".encode("utf-16-le"), "UTF-16"),
         (["chat", "Hi", "--top-p", "7"], b"", "top_p must be"),
         (["chat", "Hi", "--precision", "int4"], b"", "int4"),
-        (["chat", "Hi", "--beams", "2"], b"", "--beams"),
+        (["chat", "Hi", "--beams", "0"], b"", "beams must be"),
+        (["chat", "Hi", "--shots", "2"], b"", "--shots"),
         (["chat", "Hi", "--seed", "x"], b"", "--seed"),
         (["bench"], b"", "needs a context"),
     ],
 )
-def test_a_mistake_is_one_line_and_status_2(run, tiny_folder, arguments, stdin, message):
+def test_a_mistake_is_one_line_and_status_2(tiny_folder, arguments, stdin, message):
     status, out, err = run(*arguments, "--model", tiny_folder, stdin=stdin)
     assert (status, out, err.count("\n")) == (2, "", 1)
     assert message in err
 
 
-def test_info_needs_no_weights(run, folder):
+def test_info_needs_no_weights(folder):
     (folder / "model.safetensors").unlink()
     assert json.loads(run("info", folder, "--json")[1])["parameters"] == reference().num_parameters()
     assert "rotary" in run("info", folder)[1]
 
 
-def test_bench_reports_each_workload(run, folder):
+def test_bench_reports_each_workload(folder):
     edit_json(folder / "config.json", max_position_embeddings=1024)
     assert list(json.loads(run("bench", "--model", folder, "--json")[1])["tokens_a_second"]) == [
         "one stream",

@@ -6,6 +6,9 @@ import sys
 import typer
 
 from uwaga.cli.describe import bench, info
+from uwaga.cli.judge import judge
+from uwaga.cli.options import TakesFiles, spread
+from uwaga.cli.rewrite import summarize, translate
 from uwaga.cli.talk import talk
 from uwaga.errors import UwagaError
 
@@ -15,10 +18,13 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-app.command("chat", help="Answer one message or, in a terminal with none given, hold a conversation.")(talk)
-app.command("generate", help="Continue a text.")(talk)
+app.command("chat", help="Answer one message or, in a terminal with none given, hold a conversation.")(spread(talk))
+app.command("generate", help="Continue a text.")(spread(talk))
+app.command()(spread(translate))
+app.command()(spread(summarize))
+app.command("eval", cls=TakesFiles)(spread(judge))
 app.command()(info)
-app.command()(bench)
+app.command()(spread(bench))
 
 
 def main() -> None:

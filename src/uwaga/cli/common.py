@@ -1,29 +1,45 @@
-"""The options that commands share, and the loading of the model that they name."""
+"""What several commands do alike: load a model, find standard input, and print facts."""
 
 import gc
-from typing import TYPE_CHECKING, Annotated, Any
+import json
+import sys
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
-from typer import Option
+from uwaga.cli.options import Loading
+from uwaga.data import Source
+from uwaga.errors import UwagaError
 
 if TYPE_CHECKING:
     from uwaga.model import Model
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
-ModelName = Annotated[str, Option("--model", "-m", help="A folder, or a name on the Hugging Face Hub.")]
-PrecisionName = Annotated[str, Option("--precision", help="auto (the checkpoint's own), float32, bfloat16 or int8.")]
-Device = Annotated[str, Option(help="cpu or cuda.")]
-Threads = Annotated[int | None, Option(help="By default, one for each core.")]
-Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
-Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 
-
-def load_model(name: str, **options: Any) -> "Model":
+def load_model(name: str, loading: Loading) -> "Model":
     gc.disable()  # importing PyTorch makes a million objects, none of them garbage
     try:
         from uwaga.model import load
 
-        return load(name, **options)
+        return load(name, **loading.given())
     finally:
         gc.freeze()
         gc.enable()
+
+
+def standard_input(what: str, encoding: str | None) -> Source:
+    if not sys.stdin or sys.stdin.isatty():
+        raise UwagaError(f"give the {what} as an argument, or pipe it in")
+    return Source(None, encoding)
+
+
+def show(facts: Mapping[str, object], as_json: bool) -> None:
+    if as_json:
+        print(json.dumps(facts))
+        return
+    for name, value in facts.items():
+        if isinstance(value, Mapping):
+            print(name.replace("_", " "))
+            show({f"  {key}": each for key, each in value.items()}, as_json)
+        else:
+            print(f"{name.replace('_', ' '):<32}{f'{value:,}' if type(value) in (int, float) else value}")

@@ -1,0 +1,102 @@
+"""The options that commands share, each written once. A command takes a whole group as one parameter."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Annotated, Any
+
+from typer import Option
+from typer.core import TyperCommand
+
+MODEL_HELP = "A folder, or a name on the Hugging Face Hub."
+
+ModelName = Annotated[str, Option("--model", "-m", help=MODEL_HELP)]
+Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
+Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
+Encoding = Annotated[str | None, Option(help="Of input with no byte-order mark, such as cp1250. By default, UTF-8.")]
+SourceLanguage = Annotated[str | None, Option(help="The language to translate from, as a code such as en.")]
+TargetLanguage = Annotated[str | None, Option(help="The language to translate into, as a code such as de.")]
+
+
+class Group:
+    def given(self) -> dict[str, Any]:
+        """Those that are set, by their names in Python."""
+        return {name: value for name, value in vars(self).items() if value is not None and value is not False}
+
+
+@dataclass(frozen=True)
+class Loading(Group):
+    precision: Annotated[str, Option(help="auto (the checkpoint's own), float32, bfloat16 or int8.")] = "auto"
+    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu"
+    threads: Annotated[int | None, Option(help="By default, one for each core.")] = None
+    revision: Revision = None
+
+
+@dataclass(frozen=True)
+class Searching(Group):
+    max_tokens: Annotated[int | None, Option(help="The most new tokens.")] = None
+    min_tokens: Annotated[int | None, Option(help="The fewest new tokens.")] = None
+    beams: Annotated[int | None, Option(help="Search with this many beams. By default, the checkpoint's, or 1.")] = None
+    length_penalty: Annotated[float | None, Option(help="With beams, a higher one favours longer results.")] = None
+    no_repeat_ngram: Annotated[int | None, Option(help="Never repeat a run of this many tokens; 0 is off.")] = None
+    repetition_penalty: Annotated[float | None, Option(help="Above 1, discourages tokens already seen.")] = None
+
+
+@dataclass(frozen=True)
+class Decoding(Searching):
+    temperature: Annotated[float | None, Option(help="0 is greedy. By default, the checkpoint's, or greedy.")] = None
+    top_k: Annotated[int | None, Option(help="Sample from this many best tokens; 0 is no limit.")] = None
+    top_p: Annotated[float | None, Option(help="Sample from the best tokens with this probability in all.")] = None
+    min_p: Annotated[float | None, Option(help="Sample from tokens at least this likely, beside the best.")] = None
+    seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None
+    stop: Annotated[list[str] | None, Option(help="End at this string. May be repeated.")] = None
+    ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past the end token.")] = False
+
+
+@dataclass(frozen=True)
+class Files(Group):
+    input: Annotated[str | None, Option("--input", "-i", metavar="FILE", help="Text, .jsonl or .tsv.")] = None
+    column: Annotated[str | None, Option(metavar="NAME", help="The input's column that holds the text.")] = None
+    encoding: Encoding = None
+    output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Its ending gives its format.")] = None
+    as_json: Json = False
+
+
+def spread(command: Callable[..., None]) -> Callable[..., None]:
+    """Shows Typer each group's options in its place, and gathers their values again for the command."""
+    groups: dict[str, Any] = {}
+    parameters: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command).parameters.values():
+        if isinstance(kind := parameter.annotation, type) and issubclass(kind, Group):
+            groups[parameter.name] = kind
+            parameters += inspect.signature(kind).parameters.values()
+        else:
+            parameters.append(parameter)
+
+    @wraps(command)
+    def gather(**values: Any) -> None:
+        for name, kind in groups.items():
+            values[name] = kind(**{each: values.pop(each) for each in inspect.signature(kind).parameters})
+        command(**values)
+
+    gather.__signature__ = inspect.Signature([each.replace(kind=each.KEYWORD_ONLY) for each in parameters])  # type: ignore[attr-defined]
+    gather.__annotations__ = {each.name: each.annotation for each in parameters}
+    return gather
+
+
+class TakesFiles(TyperCommand):
+    """Reads `--data a b` as `--data a --data b`, since an option of Typer's takes a fixed number of values."""
+
+    LISTS = ("--data", "--examples")
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        spelt: list[str] = []
+        option = ""
+        for argument in args:
+            if argument.startswith("-") and argument != "-":
+                option = argument.partition("=")[0]
+            elif option in self.LISTS and spelt[-1] != option:
+                spelt.append(option)
+            spelt.append(argument)
+        return super().parse_args(ctx, spelt)

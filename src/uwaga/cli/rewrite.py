@@ -1,0 +1,67 @@
+"""`uwaga translate` and `uwaga summarize`."""
+
+import re
+from functools import partial
+from typing import Annotated
+
+from typer import Argument, Option
+
+from uwaga.cli.common import load_model
+from uwaga.cli.job import Job
+from uwaga.cli.options import MODEL_HELP, Decoding, Files, Loading, ModelName, SourceLanguage, TargetLanguage
+from uwaga.data.rows import language_columns
+from uwaga.errors import UwagaError
+
+T5, T5_TARGETS = "google-t5/t5-small", ("de", "fr", "ro")
+SUMMARIZER = "facebook/bart-large-cnn"
+
+Text = Annotated[str | None, Argument(help="The text. Without it or --input, standard input is read.")]
+
+
+def translate(
+    text: Text = None,
+    *,
+    source: SourceLanguage = None,
+    target: TargetLanguage = None,
+    model: Annotated[str | None, Option("--model", "-m", help=f"{MODEL_HELP} By default, one for the pair.")] = None,
+    files: Files,
+    decoding: Decoding,
+    loading: Loading,
+) -> None:
+    """Translate a text, a file line by line, or a column of a table."""
+    if model is None:
+        if target is None:
+            raise UwagaError("name the language to translate into, as in --target de, or a model with --model")
+        source, target = _code("--source", "en" if source is None else source), _code("--target", target)
+        name = default_translator(source, target)
+    else:
+        name = model
+    job = Job(text, files, "translation", by_line=True, usual_columns=language_columns(source or "en"))
+    try:
+        loaded = load_model(name, loading)
+    except UwagaError as error:
+        if name not in (model, T5) and name in str(error):  # not every pair has been published
+            raise UwagaError(f"{error} (it is the default from {source} to {target}; --model names another)") from None
+        raise
+    job.run(partial(loaded.translate, source=source, target=target, **decoding.given()))
+
+
+def summarize(
+    text: Text = None, *, model: ModelName = SUMMARIZER, files: Files, decoding: Decoding, loading: Loading
+) -> None:
+    """Summarise a text, a file as one article, or a column of a table."""
+    job = Job(text, files, "summary", by_line=False)
+    job.run(partial(load_model(model, loading).summarize, **decoding.given()))
+
+
+def default_translator(source: str, target: str) -> str:
+    if source == target:
+        raise UwagaError(f"the source and the target are both {source}; name the text's language with --source")
+    return T5 if source == "en" and target in T5_TARGETS else f"Helsinki-NLP/opus-mt-{source}-{target}"
+
+
+def _code(option: str, language: str) -> str:
+    """It becomes part of a model's name, which may also be read as a path."""
+    if not re.fullmatch("[A-Za-z]{2,3}", language):
+        raise UwagaError(f"{option} takes a code of two or three letters, such as de or pl, not {language!r:.60}")
+    return language.lower()
