@@ -4,11 +4,23 @@ import json
 
 import torch
 import transformers
+from sentencepiece import SentencePieceProcessor, SentencePieceTrainer
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 
 from uwaga.nn import Network
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
+T5_SMALL, FLAN, BART_CNN = "google-t5/t5-small", "google/flan-t5-small", "facebook/bart-large-cnn"
+ENGLISH = """The ferry left the harbour an hour late.
+Nobody could find the driver of the lorry.
+Most of the passengers were asleep, or pretending to be.
+Was the lighthouse on the northern island still manned?
+Marta stayed on deck and watched the coast sink behind them."""
+GERMAN = """Die Fähre verließ den Hafen eine Stunde zu spät.
+Niemand konnte den Fahrer des Lastwagens finden.
+Die meisten Passagiere schliefen oder taten so.
+War der Leuchtturm auf der nördlichen Insel noch besetzt?
+Marta blieb an Deck und sah die Küste hinter ihnen versinken."""
 PRECISIONS = ["float32", "bfloat16", "int8"]
 VOCABULARY, CONTEXT = 300, 200
 LLAMA = {
@@ -20,6 +32,10 @@ LLAMA = {
     "max_position_embeddings": CONTEXT,
 }
 SHAPES = {"gpt2": {"n_embd": 60, "n_head": 4, "n_layer": 2, "n_positions": CONTEXT}}
+BART = {"d_model": 60, "max_position_embeddings": CONTEXT, "encoder_layers": 2, "decoder_layers": 3}
+BART |= {"encoder_attention_heads": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 70, "decoder_ffn_dim": 90}
+T5 = {"d_model": 50, "d_kv": 12, "d_ff": 70, "num_heads": 3, "num_layers": 3, "num_decoder_layers": 2}
+ENCODER_DECODERS = {"bart": BART, "marian": BART, "t5": T5, "mt5": T5}
 TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
     "{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}"
@@ -43,6 +59,39 @@ def reference(family="llama", seed=0, **settings):
     ids = {"vocab_size": VOCABULARY, "bos_token_id": None, "eos_token_id": None}
     config = transformers.AutoConfig.for_model(family, **{**ids, **SHAPES.get(family, LLAMA), **settings})
     return perturb(transformers.AutoModelForCausalLM.from_config(config), seed)
+
+
+def encoder_decoder(family="t5", seed=0, **settings):
+    ids = {"vocab_size": VOCABULARY, "eos_token_id": 1, "pad_token_id": 0, "decoder_start_token_id": 0}
+    config = transformers.AutoConfig.for_model(family, **{**ids, **ENCODER_DECODERS[family], **settings})
+    model = transformers.AutoModelForSeq2SeqLM.from_config(config)
+    sines = {name: each.clone() for name, each in model.named_parameters() if not each.requires_grad}
+    perturb(model, seed).load_state_dict(sines, strict=False)
+    if hasattr(model, "final_logits_bias"):
+        model.final_logits_bias.normal_(0, 0.5, generator=torch.Generator().manual_seed(seed))
+    return model
+
+
+def marian_folder(folder, source_text, target_text, separate=False, marks=(), **tokenizer_settings):
+    """A random Marian model, with piece models trained on the two texts."""
+    folder.mkdir(exist_ok=True)
+    sides = []
+    for name, text in (("source", source_text), ("target", target_text)):
+        with open(folder / f"{name}.spm", "wb") as file:
+            options = {"vocab_size": 90, "hard_vocab_limit": False, "character_coverage": 1, "minloglevel": 2}
+            SentencePieceTrainer.train(sentence_iterator=iter(text.splitlines()), model_writer=file, **options)
+        pieces = SentencePieceProcessor(model_file=str(folder / f"{name}.spm"))
+        sides.append({pieces.id_to_piece(at) for at in range(3, len(pieces))})
+    wordlists = [{*sides[0], *marks}, sides[1]] if separate else [{*sides[0], *sides[1], *marks}] * 2
+    for name, words in zip(("vocab.json", "target_vocab.json"), wordlists, strict=True):
+        (folder / name).write_text(
+            json.dumps({word: at for at, word in enumerate(["<pad>", "</s>", "<unk>", *sorted(words)])})
+        )
+    edit_json(folder / "tokenizer_config.json", separate_vocabs=separate, **tokenizer_settings)
+    sizes = {"vocab_size": len(wordlists[0]) + 3, "decoder_vocab_size": len(wordlists[1]) + 3}
+    model = encoder_decoder("marian", **sizes, share_encoder_decoder_embeddings=not separate, forced_eos_token_id=1)
+    model.save_pretrained(folder)
+    return folder
 
 
 def network(config, seed=0):

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import uwaga
 from tests.support import GPT2, SMOL, error
 from uwaga.checkpoint import Checkpoint
-from uwaga.text import Tokenizer
+from uwaga.text import read_tokenizer
 
 README = Path(__file__).parents[1] / "README.md"
 STORY = """
@@ -72,7 +72,7 @@ def test_a_conversation_has_the_ids_that_transformers_gives():
 def test_gpt2s_older_tokenizer_files():
     files = Checkpoint(GPT2).side_files
     older, text = (
-        Tokenizer.from_files({name: files[name] for name in ("vocab.json", "merges.txt")}, "gpt2"),
+        read_tokenizer({name: files[name] for name in ("vocab.json", "merges.txt")}, "gpt2"),
         f"{STORY} 🦊<|endoftext|> #1",
     )
     assert older.encode(text) == AutoTokenizer.from_pretrained(GPT2)(text).input_ids

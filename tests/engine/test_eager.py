@@ -5,8 +5,8 @@ import torch
 from transformers import AutoModelForCausalLM
 
 import uwaga
-from tests.families.cases import CASES
-from tests.support import error, random_ids, reference
+from tests.families.cases import CASES, ENCODER_DECODER_CASES
+from tests.support import encoder_decoder, error, random_ids, reference
 from uwaga.checkpoint import Checkpoint
 from uwaga.engine import Engine
 from uwaga.nn import Network
@@ -35,6 +35,17 @@ def test_logits_equal_transformers(device, case, tmp_path):
     theirs = reference(family, **settings)
     theirs.save_pretrained(tmp_path)
     assert error(load(tmp_path, device).logits(IDS), theirs(torch.tensor([IDS])).logits[0]) < 1e-4
+
+
+@pytest.mark.parametrize("case", ENCODER_DECODER_CASES)
+def test_encoder_decoders_equal_transformers(device, case, tmp_path):
+    family, settings = ENCODER_DECODER_CASES[case]
+    theirs, source = encoder_decoder(family, **settings), torch.tensor([IDS[:50]])
+    theirs.save_pretrained(tmp_path)
+    ours, want = load(tmp_path, device), theirs(source, decoder_input_ids=torch.tensor([IDS[50:]])).logits[0]
+    assert error(ours.logits(IDS[:50], IDS[50:]), want) < 1e-4
+    beams = theirs.generate(source, num_beams=3, max_new_tokens=20)[0, 1:]
+    assert ours.generate(IDS[:50], beams=3, max_tokens=20).tokens == beams.tolist()
 
 
 def test_bfloat16_loses_about_what_it_does_in_transformers(device, tiny_folder):

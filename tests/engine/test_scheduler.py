@@ -1,6 +1,7 @@
 """Random arrivals, forks, cancels and restarts on a tight pool, over a runner whose answers prove its pages."""
 
 import zlib
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -8,7 +9,7 @@ from hypothesis import strategies as st
 
 from uwaga import UwagaError
 from uwaga.config import AlibiPositions, Config, FeedForwardConfig
-from uwaga.engine import Engine, Generation, Sampling, Scoring
+from uwaga.engine import BeamSearch, Engine, Generation, Sampling, Scoring
 from uwaga.engine.pages import PagePool
 from uwaga.engine.sampling import uniform
 from uwaga.ops.batch import PAGE
@@ -19,33 +20,48 @@ def successor(history, chance):
     return zlib.crc32(repr((history, chance)).encode()) % 5
 
 
+def ranking(history):
+    scores = [-zlib.crc32(repr((history, token)).encode()) / 2**32 for token in range(5)]
+    return sorted(([score, token, score] for token, score in enumerate(scores)), reverse=True)
+
+
 class Ledger(Runner):
     """Keeps tokens where keys and values would be. Each answer depends on all that it reads back from the pages."""
 
-    def __init__(self, capacity):
-        super().__init__(Config(5, 1, 1000, (), FeedForwardConfig(1), AlibiPositions()), capacity)
+    def __init__(self, capacity, encoder=False):
+        config = Config(5, 1, 1000, (), FeedForwardConfig(1), AlibiPositions())
+        super().__init__(replace(config, encoder=config if encoder else None), capacity)
         self.pages, self.page_bytes = capacity.pages, 100 << 20
         self.slots = [[None] * PAGE for _ in range(self.pages)]
 
-    def _step(self, segments, draws):
+    def _step(self, segments, draws, sources):
         written = [
-            (s.pages[at // PAGE], at % PAGE, token) for s in segments for at, token in enumerate(s.tokens, s.start)
+            (s.pages[at // PAGE], at % PAGE, token)
+            for s in (*sources, *segments)
+            for at, token in enumerate(s.tokens, s.start)
         ]
         assert len({place[:2] for place in written}) == len(written)
         for page, slot, token in written:
             self.slots[page][slot:] = [token] + [None] * (PAGE - slot - 1)
         histories = []
         for segment in segments:
-            known, end = (
-                [token for page in segment.pages for token in self.slots[page]],
-                segment.start + len(segment.tokens),
-            )
-            histories += [known[: at + 1] for at in range(end - segment.outputs, end)]
+            source, known = self.read(segment.source) if segment.source else [], self.read(segment)
+            histories += [source + known[: at + 1] for at in range(len(known) - segment.outputs, len(known))]
         pairs = zip(histories, draws, strict=True)
-        return [Choice(successor(history, draw.uniform), successor(history, draw.forced)) for history, draw in pairs]
+        return [
+            Choice(
+                successor(each, draw.uniform),
+                successor(each, draw.forced),
+                draw.ranked and ranking(each)[: draw.ranked],
+            )
+            for each, draw in pairs
+        ]
 
-    def copy_page(self, source, target):
-        self.slots[target] = list(self.slots[source])
+    def read(self, segment):
+        return [token for page in segment.pages for token in self.slots[page]][: segment.start + len(segment.tokens)]
+
+    def copy_page(self, source, target, slots):
+        self.slots[target] = self.slots[source][:slots] + [None] * (PAGE - slots)
 
     def logits(self, rows):
         raise NotImplementedError
@@ -54,11 +70,21 @@ class Ledger(Runner):
         raise NotImplementedError
 
 
-def expected(prompt, count, sample):
+def expected(prompt, count, sample, source=()):
     tokens = list(prompt)
     for _ in range(count):
-        tokens.append(successor(tokens, uniform(0, sample, len(tokens))))
+        tokens.append(successor([*source, *tokens], uniform(0, sample, len(tokens))))
     return tokens[len(prompt) :]
+
+
+def searched(prompt, count, width, source):
+    beams = [(0.0, [])]
+    for _ in range(count):
+        grown = [
+            (total + score, [*new, token]) for total, new in beams for score, token, _ in ranking(source + prompt + new)
+        ]
+        beams = sorted(grown, reverse=True)[:width]
+    return beams[0][1]
 
 
 LENGTHS = st.sampled_from([2, 5, PAGE - 1, PAGE, PAGE + 1, 2 * PAGE, 2 * PAGE + 7])
@@ -67,6 +93,7 @@ PROMPTS = st.builds(
 )
 EVENTS = st.one_of(
     st.tuples(st.just("generate"), PROMPTS, st.sampled_from([1, 2, 30, 57]), st.integers(1, 5)),
+    st.tuples(st.just("search"), PROMPTS, st.sampled_from([1, 2, 35]), st.integers(2, 3)),
     st.tuples(st.just("score"), PROMPTS),
     st.tuples(st.just("cancel"), st.integers(0, 50)),
     st.tuples(st.just("steps"), st.integers(1, 40)),
@@ -80,28 +107,45 @@ EVENTS = st.one_of(
     capacity=st.builds(
         Capacity, st.sampled_from([3, 33, 200]), st.sampled_from([2, 16]), st.sampled_from([4, 5, 8, 30])
     ),
+    encoder=st.booleans(),
 )
-def test_every_request_ends_right_and_no_page_leaks(events, capacity):
-    engine, wanted = Engine(Ledger(capacity)), []
+def test_every_request_ends_right_and_no_page_leaks(events, capacity, encoder):
+    engine, wanted = Engine(Ledger(capacity, encoder)), []
     scheduler, pool = engine.scheduler, engine.scheduler.pool
 
     def step():
         busy = engine.step()
-        held = [page for sequence in scheduler.running for page in sequence.pages]
+        held = [page for sequence in scheduler.running for strand in sequence.strands for page in strand.pages]
+        held += [page for sequence in scheduler.running if sequence.source for page in sequence.source.pages]
         assert [pool.holders(page) for page in range(pool.size)] == [held.count(page) for page in range(pool.size)]
         assert pool.available + pool.in_use == pool.size
         return busy
 
-    for event in events:
+    def submit(sequences, results):
+        if sequences[0].longest <= engine.room:
+            scheduler.waiting.append(sequences[0])
+            wanted.extend(zip((each.future for each in sequences), results, strict=True))
+
+    for number, event in enumerate(events):
+        source = [number % 5] * (1, PAGE + 1)[number % 2] * encoder
         match event:
             case ("generate", prompt, count, samples):
-                group = [Generation(prompt, Sampling(count, temperature=1.0), sample) for sample in range(samples)]
+                group = [
+                    Generation(prompt, Sampling(count, temperature=1.0), sample, source=source)
+                    for sample in range(samples)
+                ]
                 group[0].followers = group[1:]
-                scheduler.waiting.append(group[0])
-                wanted += [(each.future, expected(prompt, count, sample)) for sample, each in enumerate(group)]
+                submit(group, [expected(prompt, count, sample, source) for sample in range(samples)])
+            case ("search", prompt, count, width):
+                submit(
+                    [BeamSearch(prompt, Sampling(count, beams=width), source=source)],
+                    [searched(prompt, count, width, source)],
+                )
             case ("score", prompt):
-                scheduler.waiting.append(scoring := Scoring(prompt))
-                wanted.append((scoring.future, [successor(prompt[:at], prompt[at]) for at in range(1, len(prompt))]))
+                submit(
+                    [Scoring(prompt, source)],
+                    [[successor(source + prompt[:at], prompt[at]) for at in range(1, len(prompt))]],
+                )
             case ("cancel", which) if wanted:
                 wanted[which % len(wanted)][0].cancel()
             case ("steps", count):
@@ -113,7 +157,9 @@ def test_every_request_ends_right_and_no_page_leaks(events, capacity):
     assert (pool.in_use, pool.available) == (0, pool.size)
     for future, want in wanted:
         if not future.cancelled():
-            assert getattr(future.result(0), "tokens", future.result(0)) == want
+            result = future.result(0)
+            result = result[0] if isinstance(result, list) and hasattr(result[0], "tokens") else result
+            assert getattr(result, "tokens", result) == want
 
 
 def test_samples_compute_their_prompt_once():

@@ -41,3 +41,20 @@ CASES = {
     "qwen3-windows": ("qwen3", {"attention_bias": True, **WINDOWS}),
     "granite": ("granite", {"tie_word_embeddings": True, **MULTIPLIERS}),
 }
+
+ENCODER_DECODER_CASES = {
+    "t5": ("t5", {}),
+    "t5-gated-unscaled": ("t5", {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}),
+    "t5-few-buckets": ("t5", {"relative_attention_num_buckets": 10, "relative_attention_max_distance": 20}),
+    "mt5": ("mt5", {}),
+    "bart": ("bart", {"forced_eos_token_id": 1}),
+    "bart-untied-scaled": (
+        "bart",
+        {"tie_word_embeddings": False, "scale_embedding": True, "forced_eos_token_id": None},
+    ),
+    "marian": ("marian", {"scale_embedding": True, "activation_function": "swish", "forced_eos_token_id": 1}),
+    "marian-two-vocabularies": (
+        "marian",
+        {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": 320, "forced_eos_token_id": None},
+    ),
+}

@@ -44,8 +44,8 @@ def test_sinusoids_are_the_papers():
 
 
 def test_alibi_slopes_are_the_papers():
-    assert Alibi().slopes(8) == tuple(2.0**-step for step in range(1, 9))
-    assert Alibi().slopes(6) == (2**-2, 2**-4, 2**-6, 2**-8, 2**-1, 2**-3)
+    assert Alibi().bias(8) == tuple(2.0**-step for step in range(1, 9))
+    assert Alibi().bias(6) == (2**-2, 2**-4, 2**-6, 2**-8, 2**-1, 2**-3)
 
 
 @pytest.mark.parametrize("causal", [True, False])

@@ -26,6 +26,8 @@ DRAWS = st.builds(
     penalised=st.lists(TOKENS, max_size=30),
     bias=st.dictionaries(TOKENS, st.sampled_from([-torch.inf, -3.0, 8.0]), max_size=3),
     forced=st.sampled_from([None] * 5 + [0, SIZE - 1]),
+    ranked=st.sampled_from([0, 0, 1, 5, 128]),
+    renormalised=st.booleans(),
 )
 
 
@@ -44,7 +46,9 @@ def test_kernel_equals_its_specification(runner, rows):
     tokens, draws = zip(*rows, strict=True)
     choices = runner.step([Segment(tokens, len(tokens), 0, [0])], draws)
     for choice, logits, draw in zip(choices, runner.logits(slice(len(rows))), draws, strict=True):
-        assert choice == pytest.approx(choose(logits, draw), abs=1e-5)
+        want = choose(logits, draw)
+        assert choice[:2] == pytest.approx(want[:2], abs=1e-5)
+        assert list(choice.ranking) == [pytest.approx(each, abs=1e-5) for each in want.ranking]
 
 
 def test_draws_have_the_distribution_that_transformers_samples_from(runner):

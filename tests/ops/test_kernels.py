@@ -17,6 +17,7 @@ from uwaga.config import (
     FeedForwardConfig,
     LearnedPositions,
     NormConfig,
+    RelativePositions,
     RotaryPositions,
     SinusoidalPositions,
 )
@@ -46,7 +47,9 @@ def configs(draw):
     def pick(*options):
         return draw(st.sampled_from(options))
 
-    positions = pick(RotaryPositions(), LearnedPositions(), SinusoidalPositions(), AlibiPositions())
+    positions = pick(
+        RotaryPositions(), LearnedPositions(2), SinusoidalPositions(), AlibiPositions(), RelativePositions(8, 20)
+    )
     width, size, kv_heads = pick(64, 17, 50, 129, 258, 600), pick(64, 3, 10, 33, 80, 128), pick(1, 2, 3)
     width += width % 2 * (positions == SinusoidalPositions())
     size += size % 2 * (positions == RotaryPositions())
@@ -74,6 +77,8 @@ def configs(draw):
         embedding_scale=pick(1.0, 3.0),
         residual_scale=pick(1.0, 0.5),
         logit_scale=pick(1.0, 0.25),
+        embedding_norm=pick(False, True),
+        head_bias=pick(False, True),
     )
 
 
@@ -83,6 +88,34 @@ def configs(draw):
 def test_any_shape_equals_the_pytorch_forms(precision, config, count):
     model, ids = network(config), random_ids(count, vocabulary=config.vocabulary)
     assert error(logits(runner_for(model, precision), ids), model(torch.tensor(ids))) < TOLERANCE[precision]
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@settings(max_examples=25)
+@given(config=configs(), counts=st.tuples(st.integers(1, 90), st.integers(1, 60)), shared=st.booleans())
+def test_any_encoder_decoder_equals_the_pytorch_forms(precision, config, counts, shared):
+    model = network(replace(config, encoder=replace(config, tied=shared)))
+    ids, target = (random_ids(count, count, config.vocabulary) for count in counts)
+    runner, source = runner_for(model, precision), Segment(ids, 0, 0, [6, 1, 3])
+    runner.step([Segment(target, len(target), 0, PAGES, source)], [Draw()] * len(target), [source])
+    assert (
+        error(runner.logits(slice(len(target))), model(torch.tensor(ids), torch.tensor(target))) < TOLERANCE[precision]
+    )
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("size", [10, 80])
+def test_a_page_copied_at_any_slot_goes_on_as_the_first(precision, size):
+    runner, ids = (
+        runner_for(network(replace(PLAIN, mixers=(AttentionConfig(6, 3, size),) * 2)), precision),
+        random_ids(PAGE),
+    )
+    whole = logits(runner, ids)
+    for slots in range(PAGE):
+        runner._pool[1].view(np.uint8)[:] = 0xFF
+        runner.copy_page(PAGES[0], 1, slots)
+        runner.step([Segment([ids[slots]], 1, slots, [1])], [Draw()])
+        assert runner.logits(slice(1))[0].equal(whole[slots])
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

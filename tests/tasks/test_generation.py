@@ -118,8 +118,8 @@ def test_greedy_rules_equal_transformers(folder, configured, settings, prompt):
 
 
 def test_a_setting_that_does_not_apply_is_named(configured, caplog):
-    configured(num_beams=4, typical_p=1.0)
-    assert "settings num_beams are not supported" in caplog.text
+    configured(num_beam_groups=4, typical_p=1.0)
+    assert "settings num_beam_groups are not supported" in caplog.text
 
 
 def test_when_sampling_is_on(tiny, configured):
@@ -179,7 +179,7 @@ def test_a_cache_smaller_than_the_context(tiny_folder):
         (None, {}, "not NoneType"),
         (("a", "b"), {}, "not tuple"),
         (HELLO, {}, "use chat"),
-        ("Hi", {"beams": 4}, "option beams is not supported"),
+        ("Hi", {"schema": {}}, "option schema is not supported"),
         ("Hi", {"max_new_tokens": 4}, "did you mean max_tokens"),
         ("Hi", {"max_tokens": 0}, "max_tokens must be"),
         ("Hi", {"temperature": -1}, "temperature must be"),

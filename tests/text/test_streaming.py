@@ -3,9 +3,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support import byte_tokenizer, piece_tokenizer, tokenizer_files
-from uwaga.text import TextStream, Tokenizer
+from uwaga.text import TextStream, read_tokenizer
 
-BYTES, PIECES = (Tokenizer.from_files(tokenizer_files(each())) for each in (byte_tokenizer, piece_tokenizer))
+BYTES, PIECES = (read_tokenizer(tokenizer_files(each())) for each in (byte_tokenizer, piece_tokenizer))
 TEXTS = st.lists(
     st.sampled_from(["🦊", "한국", "é", " upon", " a", " ", "time", "<s>", "\n", "\ufffdo"]), min_size=1
 ).map("".join)

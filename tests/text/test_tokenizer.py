@@ -5,13 +5,13 @@ from tokenizers import AddedToken
 
 from tests.support import byte_tokenizer, piece_tokenizer, tokenizer_files
 from uwaga import UwagaError
-from uwaga.text import Tokenizer
+from uwaga.text import read_tokenizer
 
 HELLO = [{"role": "user", "content": "Hello"}]
 
 
 def made(pipeline=None, **settings):
-    return Tokenizer.from_files(tokenizer_files(pipeline or byte_tokenizer(), **settings))
+    return read_tokenizer(tokenizer_files(pipeline or byte_tokenizer(), **settings))
 
 
 def rendered(template, messages=HELLO, **options):
@@ -82,7 +82,7 @@ def test_what_templates_use():
 def test_named_templates_and_the_template_file():
     named = [{"name": "default", "template": "plain"}, {"name": "tool_use", "template": "{{ tools | length }}"}]
     assert (rendered(named), rendered(named, tools=[{}, {}])) == ("plain", "2")
-    tokenizer = Tokenizer.from_files(tokenizer_files(byte_tokenizer()) | {"chat_template.jinja": b"file"})
+    tokenizer = read_tokenizer(tokenizer_files(byte_tokenizer()) | {"chat_template.jinja": b"file"})
     assert tokenizer.decode(tokenizer.encode_chat(HELLO)) == "file"
 
 

@@ -65,11 +65,11 @@ def _stored_tensors(source: Checkpoint, weights: Weights) -> dict[str, Tensor]:
             stored = section.T if source.family.stored(parameter).transposed else section
             tensors[name] = stored.clone(memory_format=torch.contiguous_format)
     config, family = source.config, source.family
-    if config.encoder and config.encoder.tied and family.modules:
+    if family.modules and (stated := family.config(source.settings).encoder) and stated.tied:
         own, encoders = (family.stored(f"{side}embedding.weight").names[0] for side in ("", "encoder."))
         shared = tensors[family.prefix + SHARED] = tensors.pop(own)
-        if not config.tied:  # transformers then ties nothing
-            tensors |= {own: shared.clone(), encoders: shared.clone()}
+        if not config.tied or encoders in tensors:  # transformers then looks for each under its own name
+            tensors = {own: shared.clone(), encoders: shared.clone(), **tensors}
     return tensors
 
 

@@ -60,10 +60,8 @@ class Rewriter:
         return [completions(result)[0] for result in results]
 
     def text(self, completion: Completion) -> str:
-        if self._settled.stops:
-            return completion.text.strip()
-        ends = self._settled.sampling.end_ids
-        return self._tokenizer.words(token for token in completion.tokens if token not in ends).strip()
+        tokens = (token for token in completion.tokens if token not in self._settled.sampling.end_ids)
+        return self._tokenizer.tidy(completion.text if self._settled.stops else self._tokenizer.words(tokens)).strip()
 
     def each(self, given: Any, jobs: Callable[[str], Iterator[Job[Piece]]], doing: str) -> Any:
         """A string gives a string, a list a list, an iterator an iterator. `jobs` gives one result in pieces."""

@@ -27,6 +27,7 @@ class PieceTokenizer(Tokenizer):
         self._end, self._unknown, pad = (content(settings.get(name) or usual) for name, usual in named.items())
         self._controls = {self._end, self._unknown, pad, *marks}
         self._control = re.compile(f"({'|'.join(map(re.escape, sorted(self._controls, key=len, reverse=True)))})")
+        self.spaced_punctuation = bool(settings.get("clean_up_tokenization_spaces"))
         self._spellings = {at: piece for piece, at in target.ids.items()}
         self.control_ids = frozenset(target.ids[piece] for piece in self._controls if piece in target.ids)
         self.end_id, self.unknown_id = target.ids[self._end], source.ids[self._unknown]

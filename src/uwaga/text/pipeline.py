@@ -27,6 +27,8 @@ class PipelineTokenizer(Tokenizer):
         self.end_id = pipeline.token_to_id(self._named["eos_token"]) if "eos_token" in self._named else None
         unknown = getattr(pipeline.model, "unk_token", self._named.get("unk_token", "<unk>"))  # Unigram does not say
         self.unknown_id = pipeline.token_to_id(unknown) if unknown else None
+        exact = isinstance(pipeline.model, tokenizers.models.BPE)  # it spells every space, whatever the flag says
+        self.spaced_punctuation = bool(settings.get("clean_up_tokenization_spaces")) and not exact
         self._frame = pipeline.num_special_tokens_to_add(False)
 
     def encode(self, text: str, target: bool = False) -> list[int]:

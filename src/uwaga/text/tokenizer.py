@@ -1,5 +1,6 @@
 """What every tokenizer does, whichever library spells its tokens."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from types import MappingProxyType
@@ -9,6 +10,7 @@ from uwaga.errors import UwagaError, whole
 from uwaga.text.template import Message
 
 NO_CHAT = "this model has no chat template, so it was not trained to chat; use generate"
+SPARE_SPACE = re.compile(r" (?=[.,?!](?!\w)|(?:n't|'m|'s|'ve|'re)\b)")
 
 
 class Encoded(NamedTuple):
@@ -23,6 +25,7 @@ class Tokenizer(ABC):
     end_id: int | None
     unknown_id: int | None  # among those that `encode` gives
     language_ids: Mapping[str, int] = MappingProxyType({})  # tokens that tell a model which language to write
+    spaced_punctuation = False  # whether its files say that decoded text has spaces to be taken out
 
     @abstractmethod
     def encode(self, text: str, target: bool = False) -> list[int]:
@@ -49,6 +52,10 @@ class Tokenizer(ABC):
     def words(self, ids: Iterable[int]) -> str:
         """The text of ids that are known to be sound, without control tokens."""
         return self.spell([token for token in ids if token not in self.control_ids])
+
+    def tidy(self, text: str) -> str:
+        """A finished text as people write it: T5 learnt from summaries that have a space before each full stop."""
+        return SPARE_SPACE.sub("", text) if self.spaced_punctuation else text
 
     @abstractmethod
     def spell(self, ids: Sequence[int]) -> str:
