@@ -35,6 +35,24 @@ SHAPES = {"gpt2": {"n_embd": 60, "n_head": 4, "n_layer": 2, "n_positions": CONTE
 BART = {"d_model": 60, "max_position_embeddings": CONTEXT, "encoder_layers": 2, "decoder_layers": 3}
 BART |= {"encoder_attention_heads": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 70, "decoder_ffn_dim": 90}
 T5 = {"d_model": 50, "d_kv": 12, "d_ff": 70, "num_heads": 3, "num_layers": 3, "num_decoder_layers": 2}
+BERT = {"hidden_size": 60, "num_hidden_layers": 2, "num_attention_heads": 3, "intermediate_size": 77}
+TEXT = {"vocab_size": VOCABULARY, "max_position_embeddings": CONTEXT}
+ENCODERS = {
+    **dict.fromkeys(("bert", "roberta", "xlm-roberta"), BERT | TEXT),
+    "albert": BERT | TEXT | {"embedding_size": 20, "num_hidden_layers": 4, "num_hidden_groups": 2},
+    "electra": BERT | TEXT | {"embedding_size": 20},
+    "distilbert": TEXT | {"dim": 60, "n_layers": 2, "n_heads": 3, "hidden_dim": 77},
+    "bart": BART | TEXT,
+    "vit": BERT | {"image_size": [24, 40], "patch_size": 4},
+    "swin": {
+        "image_size": 48,
+        "patch_size": 2,
+        "embed_dim": 12,
+        "depths": [2, 2, 2],
+        "num_heads": [1, 2, 3],
+        "window_size": 6,
+    },
+}
 ENCODER_DECODERS = {"bart": BART, "marian": BART, "t5": T5, "mt5": T5}
 TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}<|im_end|>\n"
@@ -50,7 +68,7 @@ def perturb(module, seed=0):
             noise = torch.randn(parameter.shape, generator=generator)
             gain = parameter.ndim == 1 and name.endswith("weight")
             parameter.copy_(
-                1 + 0.2 * noise if gain else noise * (0.2 if parameter.ndim == 1 else noise.shape[1] ** -0.5)
+                1 + 0.2 * noise if gain else noise * (0.2 if parameter.ndim == 1 else noise[0].numel() ** -0.5)
             )
     return module.eval()
 
@@ -70,6 +88,13 @@ def encoder_decoder(family="t5", seed=0, **settings):
     if hasattr(model, "final_logits_bias"):
         model.final_logits_bias.normal_(0, 0.5, generator=torch.Generator().manual_seed(seed))
     return model
+
+
+def encoder(family="bert", head="", seed=0, **settings):
+    """`head` is the ending of transformers' class, such as ForMaskedLM."""
+    config = transformers.AutoConfig.for_model(family, **{**ENCODERS[family], **settings})
+    stem = type(config).__name__.removesuffix("Config")
+    return perturb(getattr(transformers, stem + (head or "Model"))(config), seed)
 
 
 def marian_folder(folder, source_text, target_text, separate=False, marks=(), **tokenizer_settings):

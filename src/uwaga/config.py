@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Activation = Literal["relu", "gelu", "gelu_tanh", "silu"]
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh"]
+HeadKind = Literal["classify", "tag", "answer", "fill"]
 Precision = Literal["float32", "bfloat16", "int8"]
 
 
@@ -24,6 +25,15 @@ class AttentionConfig:
     input_bias: bool = False
     output_bias: bool = False
     head_norm: NormConfig | None = None  # on each head of the queries and keys
+
+
+@dataclass(frozen=True, kw_only=True)
+class WindowConfig(AttentionConfig):
+    """Attention within square windows of a grid of patches."""
+
+    grid: tuple[int, int]
+    side: int
+    shift: int
 
 
 @dataclass(frozen=True)
@@ -92,13 +102,36 @@ PositionsConfig = LearnedPositions | SinusoidalPositions | RelativePositions | R
 
 
 @dataclass(frozen=True)
+class HeadConfig:
+    kind: HeadKind
+    outputs: int
+    activation: Activation | None = None  # of a layer before the last, if there is one
+
+
+@dataclass(frozen=True)
+class ImageConfig:
+    size: tuple[int, int]  # height and width, in pixels
+    patch: tuple[int, int]
+    channels: int
+
+    @property
+    def grid(self) -> tuple[int, int]:
+        return self.size[0] // self.patch[0], self.size[1] // self.patch[1]
+
+    @property
+    def values(self) -> int:
+        """In one patch."""
+        return self.channels * self.patch[0] * self.patch[1]
+
+
+@dataclass(frozen=True)
 class Config:
     vocabulary: int
     width: int
     context: int
     mixers: tuple[AttentionConfig, ...]  # one for each block
     feed_forward: FeedForwardConfig
-    positions: PositionsConfig
+    positions: PositionsConfig | None
     norm: NormConfig = NormConfig()
     norm_place: Literal["before", "after"] = "before"
     tied: bool = False  # whether the token embedding is also the output head; an encoder's, also the decoder's
@@ -108,3 +141,15 @@ class Config:
     embedding_norm: bool = False
     head_bias: bool = False
     encoder: "Config | None" = None  # reads a source of up to `context` tokens, which each block then attends to
+    types: int = 0  # kinds of segment, each with an embedding
+    embedding_width: int | None = None  # if it is projected to `width`
+    order: tuple[int, ...] = ()  # the block to use at each depth, if some are used again
+    generates: bool = True  # if not, it reads each input whole, and the rest of these apply
+    head: HeadConfig | None = None
+    start: int = 0  # the token that a decoder's copy of the input begins with
+    image: ImageConfig | None = None
+    stages: tuple["Config", ...] = ()  # the blocks, if they work at several resolutions
+
+    @property
+    def hidden_width(self) -> int:
+        return self.stages[-1].width if self.stages else self.width

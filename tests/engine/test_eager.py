@@ -9,7 +9,7 @@ from tests.families.cases import CASES, ENCODER_DECODER_CASES
 from tests.support import encoder_decoder, error, random_ids, reference
 from uwaga.checkpoint import Checkpoint
 from uwaga.engine import Engine
-from uwaga.nn import Network
+from uwaga.nn import outline
 from uwaga.ops.eager import EagerRunner
 from uwaga.ops.runner import Capacity
 
@@ -22,9 +22,7 @@ def load(folder, device, precision="float32"):
     if device == "cuda":
         return uwaga.load(folder, device=device, precision=precision, step_tokens=37, cache_tokens=192)
     source = Checkpoint(folder)
-    runner = EagerRunner(
-        Network.outline(source.config), source.config, precision, Capacity(37, pages=6), torch.device(device)
-    )
+    runner = EagerRunner(outline(source.config), source.config, precision, Capacity(37, pages=6), torch.device(device))
     runner.load(source.blocks)
     return uwaga.Model(source, None, Engine(runner), precision)
 

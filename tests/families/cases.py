@@ -58,3 +58,25 @@ ENCODER_DECODER_CASES = {
         {"share_encoder_decoder_embeddings": False, "decoder_vocab_size": 320, "forced_eos_token_id": None},
     ),
 }
+
+HEADS = ["", "ForMaskedLM", "ForSequenceClassification", "ForTokenClassification", "ForQuestionAnswering"]
+ENCODER_CASES = {
+    **{
+        family + head: (family, head, {"num_labels": 2 if "Answer" in head else 5})
+        for family in ("bert", "distilbert", "roberta", "albert", "electra")
+        for head in HEADS
+    },
+    "bert-untied": ("bert", "ForMaskedLM", {"tie_word_embeddings": False, "hidden_act": "relu"}),
+    "xlm-roberta": ("xlm-roberta", "ForMaskedLM", {"type_vocab_size": 1, "pad_token_id": 3}),
+    "electra-discriminator": ("electra", "ForPreTraining", {"embedding_size": 60, "hidden_act": "relu"}),
+    "bart": ("bart", "ForSequenceClassification", {}),
+    "vit": ("vit", "ForImageClassification", {"num_labels": 7}),
+    "vit-bare": ("vit", "", {"qkv_bias": False, "num_channels": 1}),
+    "swin": ("swin", "ForImageClassification", {"num_labels": 7}),
+    "swin-padded": (
+        "swin",
+        "ForImageClassification",
+        {"image_size": [38, 50], "window_size": 4, "layer_norm_eps": 0.1},
+    ),
+    "swin-bare": ("swin", "", {"use_absolute_embeddings": True, "window_size": 3, "mlp_ratio": 1.3}),
+}

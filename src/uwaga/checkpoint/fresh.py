@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from uwaga.checkpoint.reading import Checkpoint
 from uwaga.errors import UwagaError
 from uwaga.families import own
-from uwaga.nn import Network
+from uwaga.nn import outline
 
 
 class Fresh(Checkpoint):
@@ -22,7 +22,8 @@ class Fresh(Checkpoint):
             self.config = self.family.config(self.settings)
         except UwagaError as error:
             raise UwagaError(str(error).replace("config.json's", "the setting")) from None
-        self.side_files, self.outline, self.dtype = {}, Network.outline(self.config), torch.float32
+        self.side_files, self.outline, self.dtype = {}, outline(self.config), torch.float32
+        self._carried, self._reshaped = [], {}
 
     def blocks(self, parameter: str) -> Iterator[Tensor]:
         digest = hashlib.blake2b(f"{self._seed} {parameter}".encode(), digest_size=7).digest()

@@ -1,9 +1,11 @@
 """A checkpoint's folder, opened: its config in our terms, and its tensors under our names."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Iterator
 from dataclasses import replace
+from itertools import dropwhile
 from pathlib import Path
 
 import torch
@@ -16,7 +18,7 @@ from uwaga.config import Config
 from uwaga.errors import UwagaError
 from uwaga.families import Family, Settings, family_of
 from uwaga.families.family import SHARED
-from uwaga.nn import Network
+from uwaga.nn import outline
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -32,8 +34,9 @@ def stored_shapes(family: Family, network: nn.Module) -> dict[str, dict[str, tup
     table = {}
     for name, parameter in network.named_parameters():
         names = family.stored(name).names
-        rows = network.get_submodule(name.rpartition(".")[0]).sections if len(names) > 1 else parameter.shape[:1]
-        table[name] = {each: (count, *parameter.shape[1:]) for each, count in zip(names, rows, strict=True)}  # type: ignore[arg-type]
+        module = network.get_submodule(name.rpartition(".")[0])
+        rows = getattr(module, "sections", [1] * len(names)) if len(names) > 1 else parameter.shape[:1]
+        table[name] = {each: (count, *parameter.shape[1:]) for each, count in zip(names, rows, strict=True)}
     return table
 
 
@@ -45,13 +48,13 @@ class Checkpoint:
         self.settings = read_settings(folder)
         self.family = family_of(self.settings)
         config = self.family.config(self.settings)
-        self.side_files = {
-            name: files.read(folder / name) for name in (files.GENERATION, *files.TOKENIZER) if (folder / name).exists()
-        }
+        self.side_files = files.side_files(folder)
         self._places: dict[str, tuple[TensorFile, str]] = {}
+        self._carried: list[tuple[TensorFile, str]] = []
+        self._reshaped: dict[str, tuple[int, ...]] = {}
         self._open(folder)
         self.config = self._settle(config)
-        self.outline = Network.outline(self.config)
+        self.outline = outline(self.config)
         self._check(folder)
         types = {tensor.dtype for tensor in map(self._tensor, self._places) if tensor.ndim == 2 and len(tensor) > 1}
         self.dtype = types.pop() if len(types) == 1 else torch.float32  # of the matrices
@@ -64,7 +67,19 @@ class Checkpoint:
             yield from file.blocks(key, transposed)
 
     def _short(self, name: str) -> str:
-        return name.removeprefix(self.family.prefix)
+        """Without the prefix, and with today's names for a norm's parameters."""
+        name = name.removeprefix(self.family.prefix)
+        return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+
+    def stored_shape(self, name: str) -> tuple[int, ...] | None:
+        """Of a tensor that is read in another shape than it has in the file."""
+        return self._reshaped.get(self._short(name))
+
+    def carried(self) -> dict[str, Tensor]:
+        """The learned tensors that this network has no use for."""
+        for file, _ in self._carried:
+            file.check_unchanged()
+        return {key: file.tensors[key] for file, key in self._carried}
 
     def _tensor(self, name: str) -> Tensor:
         file, key = self._places[self._short(name)]
@@ -86,21 +101,18 @@ class Checkpoint:
 
     def _settle(self, config: Config) -> Config:
         """A tied matrix may be stored under any of its names. One that differs is kept, and unties it."""
-        places, head, embedding = self._places, self._name("head.weight"), self._name("embedding.weight")
-        tied = [embedding, *[head] * config.tied]
-        if config.encoder and config.encoder.tied:
-            tied.insert(1, self._name("encoder.embedding.weight"))
-            tied.insert(0, SHARED)
-        if common := next((places[name] for name in tied if name in places), None):
-            places.update({name: common for name in tied if name not in places})
+        places, shared = self._places, config.encoder if config.encoder and config.encoder.tied else None
+        roles = ["embedding.weight", *["encoder.embedding.weight"] * bool(shared), *["head.weight"] * config.tied]
+        names = [SHARED] * bool(shared) + [self._name(role) for role in roles] if roles[1:] else []
+        if common := next((places[name] for name in names if name in places), None):
+            places.update({name: common for name in names if name not in places})
             if config.tied:
                 config = replace(config, tied=self._drop_if_same("head.weight"))
-            if config.encoder and config.encoder.tied:
+            if shared:
                 del places[SHARED]
-                config = replace(
-                    config, encoder=replace(config.encoder, tied=self._drop_if_same("encoder.embedding.weight"))
-                )
-        return replace(config, head_bias=bool(config.encoder) and self._name("head_bias") in places)
+                config = replace(config, encoder=replace(shared, tied=self._drop_if_same("encoder.embedding.weight")))
+        biased = config.encoder and config.generates and self._name("head_bias") in places
+        return replace(config, head_bias=bool(biased))
 
     def _drop_if_same(self, parameter: str) -> bool:
         """Whether a matrix equals the token embedding."""
@@ -122,14 +134,26 @@ class Checkpoint:
         mismatch = f"the weights in {folder} do not match its config.json, read as a {self.family.architecture}"
         if missing := wanted.keys() - self._places.keys():
             raise UwagaError(f"{mismatch}: they lack {_some(missing)}")
+        for name in self._places.keys() - wanted.keys():
+            if re.fullmatch(self.family.carried, name):
+                self._carried.append(self._places.pop(name))
         if spare := self._places.keys() - wanted.keys():
             raise UwagaError(f"{mismatch}: it has no place for {_some(spare)}")
         for name, shape in wanted.items():
             tensor = self._tensor(name)
-            if tensor.shape != shape:
+            if tensor.ndim != len(shape) and _views_as(tensor.shape, shape):
+                file, key = self._places[name]
+                self._reshaped[name], file.tensors[key] = tuple(tensor.shape), tensor.reshape(shape)
+            elif tensor.shape != shape:
                 raise UwagaError(f"{mismatch}: {name} has the shape {list(tensor.shape)}, not {list(shape)}")
             if tensor.dtype not in FLOATS:
                 raise UwagaError(f"{name} in {folder} is {tensor.dtype}; only checkpoints of float weights load")
+
+
+def _views_as(stored: tuple[int, ...], wanted: tuple[int, ...]) -> bool:
+    """Whether they differ only in leading ones, or the stored one is a convolution's kernel."""
+    flat = (stored[0], math.prod(stored[1:])) if len(stored) == 4 else stored
+    return tuple(dropwhile(lambda size: size == 1, flat)) == tuple(dropwhile(lambda size: size == 1, wanted))
 
 
 def _some(names: Collection[str]) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from uwaga.checkpoint.hub import locate
 from uwaga.checkpoint.reading import read_settings
 from uwaga.families import family_of
-from uwaga.nn import Network
+from uwaga.nn import outline
 
 BYTES = {"float32": (4, 4), "bfloat16": (2, 2), "int8": (1, 2)}  # of a weight, and of a cached value
 
@@ -14,15 +14,15 @@ BYTES = {"float32": (4, 4), "bfloat16": (2, 2), "int8": (1, 2)}  # of a weight, 
 def summarise(name: str | os.PathLike[str], revision: str | None = None) -> dict[str, Any]:
     settings = read_settings(locate(name, revision, weights=False))
     config = family_of(settings).config(settings)
-    network = Network.outline(config)
+    network = outline(config)
     parameters = sum(each.numel() for each in network.parameters())
-    cached = sum(2 * mixer.kv_heads * mixer.head_size for mixer in config.mixers)
+    cached = sum(2 * mixer.kv_heads * mixer.head_size for mixer in config.mixers) * config.generates
     attention, feed_forward = config.mixers[-1], config.feed_forward
     gate = "gated " if feed_forward.gated else ""
     return {
         "family": settings.get("model_type"),
         "parameters": parameters,
-        "layers": len(config.mixers),
+        "layers": len(config.order or config.mixers),
         **({"encoder_layers": len(config.encoder.mixers)} if config.encoder else {}),
         "width": config.width,
         "heads": attention.heads,

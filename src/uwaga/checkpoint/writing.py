@@ -24,14 +24,15 @@ def save(folder: Path, source: Checkpoint, weights: Weights) -> None:
         raise UwagaError(
             f"{folder} has a config.json that is not a model's, and saving would replace it; choose another folder"
         )
-    tensors = _stored_tensors(source, weights)
+    config, tensors = source.config, _stored_tensors(source, weights)
+    fills = config.head and config.head.kind == "fill"
     exact = all(tensor.to(source.dtype).to(tensor.dtype).equal(tensor) for tensor in tensors.values())
     dtype = source.dtype if exact else torch.float32
     settings = {key: value for key, value in source.settings.values.items() if key not in ("torch_dtype", "auto_map")}
     settings |= {
         "architectures": [source.family.architecture],
         "dtype": str(dtype).removeprefix("torch."),
-        "tie_word_embeddings": source.config.tied,
+        **({"tie_word_embeddings": config.tied} if config.generates or fills else {}),
         **source.family.written(source.config),
     }
     small = {**source.side_files, files.CONFIG: json.dumps(settings, indent=2).encode()}
@@ -43,7 +44,7 @@ def save(folder: Path, source: Checkpoint, weights: Weights) -> None:
             save_file({name: tensor.to(dtype) for name, tensor in tensors.items()}, staging / entry, {"format": "pt"})
             for name, content in small.items():
                 for parent in (staging, folder):
-                    (parent / name).parent.mkdir(exist_ok=True)
+                    (parent / name).parent.mkdir(parents=True, exist_ok=True)
                 (staging / name).write_bytes(content)
             (staging / entry).chmod((staging / files.CONFIG).stat().st_mode)  # safetensors ignores the umask
             for name in (entry, *small):
@@ -63,14 +64,19 @@ def _stored_tensors(source: Checkpoint, weights: Weights) -> dict[str, Tensor]:
         sections = torch.cat(list(weights(parameter))).split([shape[0] for shape in shapes.values()])
         for name, section in zip(shapes, sections, strict=True):
             stored = section.T if source.family.stored(parameter).transposed else section
-            tensors[name] = stored.clone(memory_format=torch.contiguous_format)
+            tensors[name] = stored.reshape(source.stored_shape(name) or stored.shape).clone(
+                memory_format=torch.contiguous_format
+            )
     config, family = source.config, source.family
     if family.modules and (stated := family.config(source.settings).encoder) and stated.tied:
         own, encoders = (family.stored(f"{side}embedding.weight").names[0] for side in ("", "encoder."))
         shared = tensors[family.prefix + SHARED] = tensors.pop(own)
-        if not config.tied or encoders in tensors:  # transformers then looks for each under its own name
+        if (
+            config.generates and not config.tied
+        ) or encoders in tensors:  # transformers then looks for each under its own name
             tensors = {own: shared.clone(), encoders: shared.clone(), **tensors}
-    return tensors
+    tensors |= {name: tensor.clone() for name, tensor in source.carried().items()}
+    return {name.removeprefix(family.prefix * family.bare): tensor for name, tensor in tensors.items()}
 
 
 def _superseded(folder: Path, source: Checkpoint) -> set[Path]:

@@ -1,8 +1,20 @@
 """Continuous batching over paged state: many sequences share each step, and the pages of their common prefixes."""
 
 from uwaga.engine.beams import BeamSearch
+from uwaga.engine.encoding import EncoderEngine, Encoding
 from uwaga.engine.engine import Engine
 from uwaga.engine.sampling import Rules, Sampling
 from uwaga.engine.sequences import Generation, Logits, Scoring, Sequence
 
-__all__ = ["BeamSearch", "Engine", "Generation", "Logits", "Rules", "Sampling", "Scoring", "Sequence"]
+__all__ = [
+    "BeamSearch",
+    "EncoderEngine",
+    "Encoding",
+    "Engine",
+    "Generation",
+    "Logits",
+    "Rules",
+    "Sampling",
+    "Scoring",
+    "Sequence",
+]

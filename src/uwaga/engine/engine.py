@@ -1,38 +1,27 @@
-"""The thread that owns a runner and its scheduler. Callers on any thread only hand it work."""
+"""The engine of a network that generates: each step runs the scheduler's plan, and hands each sequence its choices."""
 
-import atexit
 import math
-import queue
-import threading
-import weakref
-from collections.abc import Callable, Iterable
-from concurrent.futures import Future
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
 from uwaga.engine.pages import PagePool
 from uwaga.engine.scheduler import Scheduler
 from uwaga.engine.sequences import Sequence
+from uwaga.engine.worker import Worker
 from uwaga.errors import UwagaError
 from uwaga.ops.batch import PAGE
-from uwaga.ops.runner import Runner, Weights
+from uwaga.ops.runner import Runner
 
 IDLE_PREFIX_BYTES = 128 << 20  # how far remembered prefixes may grow the memory of a pool whose size was not asked for
-THREAD = "uwaga-engine"
-LINGER = 0.5  # seconds without work before the thread ends, so that an unused model can be collected
 
 
-class Engine:
+class Engine(Worker):
     def __init__(self, runner: Runner) -> None:
-        self.runner = runner
+        super().__init__(runner)
         pool = PagePool(runner.pages, keep=runner.capacity.pages or IDLE_PREFIX_BYTES // runner.page_bytes)
         self.scheduler = Scheduler(pool, runner.capacity, runner.copy_page)
         self.room = runner.pages * PAGE  # the most tokens that one sequence can have computed
-        self._inbox: queue.SimpleQueue[Callable[[], object]] = queue.SimpleQueue()
-        self._lock = threading.Lock()
-        self._thread: threading.Thread | None = None
-        self._closed = False
-        _engines.add(self)
 
     def submit(self, sequences: Iterable[Sequence[Any]]) -> None:
         """Queues them together, or refuses them all if one could never fit."""
@@ -44,24 +33,7 @@ class Engine:
             )
         self._post(partial(self.scheduler.waiting.extend, sequences))
 
-    def reload(self, weights: Weights) -> None:
-        """Swaps the weights between two steps. Running sequences are recomputed, and no old prefix is reused."""
-        done: Future[None] = Future()
-
-        def swap() -> None:
-            try:
-                self.scheduler.restart()
-                self.runner.load(weights)
-            except BaseException as error:
-                done.set_exception(error)
-            else:
-                done.set_result(None)
-
-        self._post(swap)
-        done.result()
-
     def step(self) -> bool:
-        """Runs one step, if there is work."""
         work, sources = plan = self.scheduler.plan()
         if not work:
             return False
@@ -84,48 +56,12 @@ class Engine:
                 sequence.deliver()
         return True
 
-    def close(self) -> None:
-        """Runs no step after the one under way."""
-        self._closed = True
-        self._inbox.put(lambda: None)
+    def _restart(self) -> None:
+        self.scheduler.restart()
 
-    def _post(self, command: Callable[[], object]) -> None:
-        with self._lock:
-            if self._closed:
-                raise UwagaError("the engine has stopped, because the process is ending")
-            self._inbox.put(command)
-            if self._thread is None or not self._thread.is_alive():  # a forked child has the object, not the thread
-                self._thread = threading.Thread(target=self._serve, name=THREAD, daemon=True)
-                self._thread.start()
-
-    def _serve(self) -> None:
-        while not self._closed:
-            try:
-                while not self._inbox.empty():
-                    self._inbox.get()()
-                if not self.step():
-                    self._inbox.get(timeout=LINGER)()
-            except queue.Empty:
-                with self._lock:
-                    if self._inbox.empty():
-                        self._thread = None
-                        return
-            except Exception as error:  # no caller may wait for ever, and the next request starts clean
-                for sequence in list(self.scheduler.running):
-                    sequence.end(error)
-                    self.scheduler.retire(sequence)
-                    sequence.deliver()
-                self.scheduler.restart()
-
-
-_engines: weakref.WeakSet[Engine] = weakref.WeakSet()
-
-
-@atexit.register
-def _close_all() -> None:
-    """Python kills threads as it exits, and aborts if one is in a step, or is freeing an unused engine's tensors."""
-    for engine in list(_engines):
-        engine.close()
-    for thread in threading.enumerate():
-        if thread.name == THREAD:
-            thread.join()
+    def _fail(self, error: Exception) -> None:
+        for sequence in list(self.scheduler.running):
+            sequence.end(error)
+            self.scheduler.retire(sequence)
+            sequence.deliver()
+        self.scheduler.restart()

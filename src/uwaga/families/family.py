@@ -23,7 +23,7 @@ HEAD = {"head.weight": "lm_head.weight", "head_bias": "final_logits_bias"}
 SHARED = "shared.weight"  # the embedding of both an encoder and its decoder
 
 Names = Mapping[str, str | tuple[str, ...]]
-"""From our modules to a checkpoint's, with {} for the block's number."""
+"""From our modules, or single parameters, to a checkpoint's, with {} for the block's number."""
 
 
 class Settings:
@@ -52,6 +52,10 @@ class Settings:
     def activation(self, key: str, default: str) -> Activation:
         return ACTIVATIONS.get(str(self.get(key, default))) or self.refuse(key, ", ".join(ACTIVATIONS))
 
+    def architecture(self, default: str) -> str:
+        names = self.get("architectures")
+        return str(names[0]) if isinstance(names, list) and names else default
+
     def refuse(self, key: str, supported: str) -> NoReturn:
         raise UwagaError(
             f"config.json's {key} is {self.get(key)!r:.80}, which is not supported; supported: {supported}"
@@ -71,21 +75,22 @@ class Family:
     config: Callable[[Settings], Config]
     prefix: str  # of every name but the head's. A checkpoint saved without a head may lack it
     modules: Names | None  # None keeps our own names
-    gated_modules: Names | None = None  # for a checkpoint with a gated feed-forward, if it may have either kind
+    outside: Mapping[str, str] = field(default_factory=HEAD.copy)  # the head's parameters, with their whole names
     transposed: frozenset[str] = frozenset()  # our modules whose weights are stored as [inputs, outputs]
     ignored: str = "(?!)"  # a pattern for spare tensors
+    carried: str = "(?!)"  # the same for learned ones, which saving hands on, such as an unused head
+    bare: bool = False  # whether it is saved without the prefix
     generation: Mapping[str, Any] = field(default_factory=dict)  # the settings that a file need not state
     written: Callable[[Config], Mapping[str, Any]] = lambda config: {}  # what a saved config.json must spell out
 
     def stored(self, parameter: str) -> Stored:
-        module, _, kind = parameter.rpartition(".")
-        if self.modules is None or parameter in HEAD:
-            return Stored((parameter if self.modules is None else HEAD[parameter],))
-        pattern = re.sub(r"\d+", "{}", module)
-        theirs = self.modules[pattern]
+        if self.modules is None or parameter in self.outside:
+            return Stored((parameter if self.modules is None else self.outside[parameter],))
+        pattern, numbers = re.sub(r"\d+", "{}", parameter), re.findall(r"\d+", parameter)
+        module, _, kind = pattern.rpartition(".")
+        theirs, ending = (self.modules[pattern], "") if pattern in self.modules else (self.modules[module], f".{kind}")
         names = [theirs] if isinstance(theirs, str) else theirs
-        numbers = re.findall(r"\d+", module)
         return Stored(
-            tuple(f"{self.prefix}{name.format(*numbers)}.{kind}" for name in names),
-            kind == "weight" and pattern in self.transposed,
+            tuple(f"{self.prefix}{name.format(*numbers)}{ending}" for name in names),
+            kind == "weight" and module in self.transposed,
         )

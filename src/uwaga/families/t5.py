@@ -6,6 +6,8 @@ from uwaga.config import AttentionConfig, Config, FeedForwardConfig, NormConfig,
 from uwaga.errors import whole
 from uwaga.families.family import MAX_LAYERS, Family, Settings
 
+MT5_DEFAULTS = {"vocab_size": 250112, "d_ff": 1024, "num_layers": 8, "num_heads": 6, "feed_forward_proj": "gated-gelu"}
+
 
 def _feed_forward(settings: Settings) -> FeedForwardConfig:
     gate, _, name = str(settings.get("feed_forward_proj", "relu")).rpartition("-")
@@ -15,7 +17,7 @@ def _feed_forward(settings: Settings) -> FeedForwardConfig:
     return FeedForwardConfig(settings.size("d_ff", 2048), activation, gated=bool(gate))
 
 
-def t5(settings: Settings) -> Config:
+def _config(settings: Settings) -> Config:
     width, heads = settings.size("d_model", 512), settings.size("num_heads", 8)
     layers = settings.size("num_layers", 6, MAX_LAYERS)
     attention = AttentionConfig(heads, heads, settings.size("d_kv", 64), scale=1.0)
@@ -45,11 +47,6 @@ def t5(settings: Settings) -> Config:
     )
 
 
-def mt5(settings: Settings) -> Config:
-    shape = {"vocab_size": 250112, "d_ff": 1024, "num_layers": 8, "num_heads": 6, "feed_forward_proj": "gated-gelu"}
-    return replace(t5(Settings({**shape, **settings.values})), logit_scale=1.0)
-
-
 def _modules(gated: bool) -> dict[str, str | tuple[str, ...]]:
     modules: dict[str, str | tuple[str, ...]] = {
         "blocks.{}.cross_norm": "decoder.block.{}.layer.1.layer_norm",
@@ -74,14 +71,21 @@ def _modules(gated: bool) -> dict[str, str | tuple[str, ...]]:
     return modules
 
 
-T5 = Family(
-    architecture="T5ForConditionalGeneration",
-    config=t5,
-    prefix="",
-    modules=_modules(gated=False),
-    gated_modules=_modules(gated=True),
-    ignored=r"decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_attention_bias\.weight",
-    generation={"decoder_start_token_id": 0, "eos_token_id": 1},
-    written=lambda config: {"scale_decoder_outputs": config.logit_scale != 1},
-)
-MT5 = replace(T5, architecture="MT5ForConditionalGeneration", config=mt5)
+def t5(settings: Settings) -> Family:
+    return Family(
+        architecture="T5ForConditionalGeneration",
+        config=_config,
+        prefix="",
+        modules=_modules(_feed_forward(settings).gated),
+        ignored=r"decoder\.block\.0\.layer\.1\.EncDecAttention\.relative_attention_bias\.weight",
+        generation={"decoder_start_token_id": 0, "eos_token_id": 1},
+        written=lambda config: {"scale_decoder_outputs": config.logit_scale != 1},
+    )
+
+
+def mt5(settings: Settings) -> Family:
+    def config(settings: Settings) -> Config:
+        return replace(_config(Settings({**MT5_DEFAULTS, **settings.values})), logit_scale=1.0)
+
+    family = t5(Settings({**MT5_DEFAULTS, **settings.values}))
+    return replace(family, architecture="MT5ForConditionalGeneration", config=config)

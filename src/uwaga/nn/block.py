@@ -7,11 +7,12 @@ from collections.abc import Callable
 
 from torch import Tensor, nn
 
-from uwaga.config import AttentionConfig, Config
+from uwaga.config import AttentionConfig, Config, WindowConfig
 from uwaga.nn.attention import Attention, CrossAttention
 from uwaga.nn.feed_forward import feed_forward
 from uwaga.nn.norms import Norm
 from uwaga.nn.positions import Positions
+from uwaga.nn.windows import WindowAttention
 from uwaga.ops import Batch
 
 Layer = Callable[[Tensor], Tensor]
@@ -33,7 +34,9 @@ class Block(nn.Module):
         self.residual = {"before": norm_before, "after": norm_after}[config.norm_place]
         self.scale = config.residual_scale
         self.mixer_norm = Norm(config.width, config.norm)
-        self.mixer = Attention(config.width, mixer)
+        self.mixer = (
+            WindowAttention(config.width, mixer) if isinstance(mixer, WindowConfig) else Attention(config.width, mixer)
+        )
         if config.encoder:
             self.cross_norm = Norm(config.width, config.norm)
             self.cross = CrossAttention(config.width, mixer)

@@ -9,14 +9,14 @@ from uwaga import ops
 class Linear(nn.Module):
     """x W^T + b. Several projections of one input share a matrix, as its `sections` of rows."""
 
-    def __init__(self, inputs: int, *sections: int, bias: bool = False) -> None:
+    def __init__(self, inputs: int, *sections: int, bias: bool = False, exact: bool = False) -> None:
         super().__init__()
-        self.sections = sections
+        self.sections, self.exact = sections, exact
         self.weight = nn.Parameter(torch.empty(sum(sections), inputs))
         self.bias = nn.Parameter(torch.empty(sum(sections))) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.linear(x, self.weight, self.bias)
+        return ops.linear(x, self.weight, self.bias, self.exact)
 
     def each(self, x: Tensor) -> tuple[Tensor, ...]:
         """The result of each projection."""

@@ -1,10 +1,4 @@
-"""A language model: embed the tokens, pass them up a stack of blocks, and score the vocabulary.
-
-An encoder-decoder first passes a source up a second stack.
-"""
-
-import hashlib
-from typing import Self
+"""A language model: a stack, and a head that scores the vocabulary. An encoder-decoder has a second stack below."""
 
 import torch
 from torch import Tensor, nn
@@ -12,56 +6,16 @@ from torch import Tensor, nn
 from uwaga import ops
 from uwaga.config import Config
 from uwaga.errors import UwagaError
-from uwaga.nn.block import Block
-from uwaga.nn.linear import Embedding, Linear
-from uwaga.nn.norms import Norm
-from uwaga.nn.positions import positions
+from uwaga.nn.linear import Linear
+from uwaga.nn.stack import Stack
 from uwaga.ops import Batch
-
-
-class Stack(nn.Module):
-    """What an encoder and a decoder have in common."""
-
-    def __init__(self, config: Config, embeds: bool = True) -> None:
-        super().__init__()
-        self.config = config
-        if embeds:
-            self.embedding = Embedding(config.vocabulary, config.width)
-        self.positions = positions(config)
-        self.embedding_norm = Norm(config.width, config.norm) if config.embedding_norm else nn.Identity()
-        self.blocks = nn.ModuleList(Block(config, mixer) for mixer in config.mixers)
-        self.norm = Norm(config.width, config.norm) if config.norm_place == "before" else nn.Identity()
-
-    def climb(self, embedding: Embedding, batch: Batch, encoded: Tensor | None = None) -> Tensor:
-        """The output of the last block."""
-        x = self.embedding_norm(self.positions.add(embedding(batch.tokens) * self.config.embedding_scale, batch))
-        for block in self.blocks:
-            x = block(x, batch, self.positions, encoded)
-        return x
 
 
 class Network(Stack):
     def __init__(self, config: Config) -> None:
         super().__init__(config)
         self.head = None if config.tied else Linear(config.width, config.vocabulary)
-        self.head_bias = nn.Parameter(torch.zeros(1, config.vocabulary)) if config.head_bias else None
-        self.encoder = Stack(config.encoder, embeds=not config.encoder.tied) if config.encoder else None
-
-    @classmethod
-    def outline(cls, config: Config) -> Self:
-        """A network whose parameters have shapes and no storage."""
-        with torch.device("meta"):
-            return cls(config)
-
-    @torch.no_grad()
-    def fingerprint(self) -> bytes:
-        """Changes when the weights do. It reads them all, since `.data` and fused optimisers leave no other trace."""
-        digest = hashlib.blake2b()
-        for each in self.parameters():
-            probe = torch.arange(1, each.shape[-1] + 1, device=each.device).sin().to(each.dtype)
-            with torch.autocast(each.device.type, enabled=False):  # it would answer from its cache of casts
-                digest.update((each @ probe if each.ndim == 2 else each.detach()).float().cpu().numpy().tobytes())
-        return digest.digest()
+        self.head_bias = nn.Parameter(torch.zeros(config.vocabulary)) if config.head_bias else None
 
     def forward(self, batch: Batch | Tensor, target: Tensor | None = None) -> Tensor:
         """Logits [outputs, vocabulary] for a batch, or [..., length, vocabulary] for ids [..., length].
@@ -70,11 +24,7 @@ class Network(Stack):
         """
         if isinstance(batch, Tensor):
             return self._on_ids(batch, target)
-        encoded = None
-        if encoder := self.encoder:
-            assert batch.source is not None
-            encoded = encoder.norm(encoder.climb((self if encoder.config.tied else encoder).embedding, batch.source))
-        x = self.norm(ops.gather(self.climb(self.embedding, batch, encoded), batch.outputs))
+        x = self.norm(ops.gather(self.states(batch), batch.outputs))
         return ops.linear(x, (self.head or self.embedding).weight, self.head_bias) * self.config.logit_scale
 
     def _on_ids(self, ids: Tensor, target: Tensor | None) -> Tensor:

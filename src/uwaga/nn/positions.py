@@ -106,7 +106,7 @@ class Alibi(Positions):
 def positions(config: Config) -> Positions:
     match config.positions:
         case LearnedPositions():
-            return Learned(config.context, config.width, config.positions)
+            return Learned(config.context, config.embedding_width or config.width, config.positions)
         case SinusoidalPositions():
             return Sinusoidal(config.width, config.positions)
         case RelativePositions():
@@ -115,6 +115,8 @@ def positions(config: Config) -> Positions:
             return Rotary(config.mixers[0].head_size, config.positions)
         case AlibiPositions():
             return Alibi()
+        case None:
+            return Positions()
 
 
 def _buckets(count: int, reach: int) -> list[int]:

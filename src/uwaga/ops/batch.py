@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 PAGE = 32  # tokens in a page of keys and values
@@ -32,6 +34,32 @@ class Buckets:
 
 Bias = tuple[float, ...] | Buckets | None
 """On attention's scores. A tuple has slopes: what each head takes off for each position of distance."""
+
+
+@dataclass(frozen=True, eq=False)
+class Windows:
+    """Sets of an image's rows, within which attention works."""
+
+    rows: Tensor  # [windows, size]
+    buckets: Tensor  # [windows, queries, keys]: a row of a table of biases, or -1 for a key that is hidden
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """New rows for each image, each made of some of its old ones: side by side, or as their mean."""
+
+    count: int  # of an image's old rows
+    picks: Tensor  # [new rows, parts]; -1 is a row of zeros
+    mean: bool = False
+
+
+class Passage(NamedTuple):
+    """One input of a network that does not generate."""
+
+    tokens: Sequence[int]  # none for an image
+    types: Sequence[int] = ()
+    rows: Sequence[int] | None = None  # the positions whose output is wanted; None is all
+    pixels: NDArray[np.float32] | None = None  # [channels, height, width]
 
 
 class Segment(NamedTuple):
@@ -64,6 +92,8 @@ class Batch:
     segments: Sequence[Segment] = ()
     cache: Mapping[KeyValues, Tensor] | None = None  # each [2, pages, PAGE, heads, size]; None keeps no state
     source: "Batch | None" = None  # the sources still to encode; with no cache, one for each segment
+    types: Tensor | None = None  # [tokens]
+    patches: Tensor | None = None  # [tokens, values]
 
     @classmethod
     def pack(

@@ -1,8 +1,11 @@
 """A runner on the PyTorch forms, for any device that PyTorch has."""
 
 from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from uwaga import machine
@@ -10,7 +13,8 @@ from uwaga.config import Config, Precision
 from uwaga.errors import UwagaError
 from uwaga.ops import symbols
 from uwaga.ops.batch import PAGE, Batch, Segment
-from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns
+from uwaga.ops.passages import Layout, Output
+from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns, recorded
 from uwaga.progress import progress
 
 
@@ -72,13 +76,13 @@ class EagerRunner(Runner):
         if precision == "int8":
             raise UwagaError(f"int8 runs on the CPU only; on {device}, choose bfloat16 or float32")
         self._network, self._device, self._dtype = network.eval(), device, getattr(torch, precision)
-        nodes = symbols.in_order(symbols.record(network))
-        columns = page_columns(nodes, lambda state: 2 * PAGE * state.heads * state.size)
+        nodes = [node for result in recorded(network, config).values() for node in symbols.in_order(result)]
+        columns = page_columns(nodes, config, lambda state: 2 * PAGE * state.heads * state.size)
         width = max(each.stop for each in columns.values())
         self.weight_bytes = sum(each.numel() for each in network.parameters()) * self._dtype.itemsize
         self.page_bytes = width * self._dtype.itemsize
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.free_memory()
-        self.pages = capacity.pages_in(free - self.weight_bytes, self.page_bytes, config.context)
+        self.pages = self.capacity.pages_in(free - self.weight_bytes, self.page_bytes, config.context)
         needed = self.weight_bytes + self.pages * self.page_bytes
         machine.require_memory(
             f"in {precision} on {device}, the model", needed, free, "choose a smaller model or cache"
@@ -100,6 +104,13 @@ class EagerRunner(Runner):
     def _step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> list[Choice]:
         self._logits: Tensor = self._network(Batch.pack(segments, self._device, self._cache, sources)).float()
         return [choose(row, draw) for row, draw in zip(self._logits, draws, strict=True)]
+
+    @torch.no_grad()
+    def _read(self, layout: Layout, pixels: NDArray[np.float32] | None, output: Output) -> NDArray[np.float32]:
+        given = None if pixels is None else torch.tensor(pixels, dtype=self._dtype, device=self._device)
+        forward: Any = self._network.logits if output == "head" else self._network.hidden
+        result: Tensor = forward(layout.batch(self.config, self._device, given))
+        return result.float().cpu().numpy()
 
     def logits(self, rows: slice) -> Tensor:
         return self._logits[rows].to("cpu", copy=True)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from uwaga.config import Activation
-from uwaga.ops.batch import PAGE, Batch, Bias, Buckets, KeyValues, Segment
+from uwaga.ops.batch import PAGE, Batch, Bias, Buckets, Grouping, KeyValues, Segment, Windows
 from uwaga.ops.symbols import Symbol
 
 Arguments = ParamSpec("Arguments")
@@ -20,6 +20,7 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "gelu": functional.gelu,
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
+    "tanh": torch.tanh,
 }
 
 
@@ -45,12 +46,19 @@ def embed(ids: Tensor, table: Tensor, offset: int = 0) -> Tensor:
 
 @op
 def gather(x: Tensor, rows: Tensor) -> Tensor:
-    """The only op that changes which rows there are."""
     return x[rows]
 
 
 @op
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+def regroup(x: Tensor, grouping: Grouping) -> Tensor:
+    """With `gather`, the only op that changes which rows there are."""
+    parts = functional.pad(x.unflatten(0, (-1, grouping.count)), (0, 0, 0, 1))[:, grouping.picks.to(x.device)]
+    return (parts.mean(-2) if grouping.mean else parts.flatten(-2)).flatten(0, 1)
+
+
+@op
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, exact: bool = False) -> Tensor:
+    """`exact` keeps a small matrix in float32 where the others are packed in fewer bits."""
     return functional.linear(x, weight, bias)
 
 
@@ -133,6 +141,18 @@ def recall(queries: Tensor, memory: Tensor, batch: Batch, state: KeyValues, scal
     else:
         sources = [_read(batch.cache[state], segment.source) for segment in batch.segments if segment.source]
     return torch.cat([_mix(q, k, v, scale) for q, (k, v) in zip(_each(queries, batch), sources, strict=True)])
+
+
+@op
+def attend_windows(
+    queries: Tensor, keys: Tensor, values: Tensor, windows: Windows, table: Tensor, state: KeyValues
+) -> Tensor:
+    """softmax(Q K^T / sqrt(size) + bias) V, within each window of each image. `table` is [buckets, heads]."""
+    rows, buckets = windows.rows.to(table.device), windows.buckets.to(table.device)
+    q, k, v = (x.unflatten(0, (-1, rows.numel()))[:, rows].transpose(2, 3) for x in (queries, keys, values))
+    mask = torch.where(buckets >= 0, table.T[:, buckets], -torch.inf).transpose(0, 1).to(q.dtype)
+    mixed = functional.scaled_dot_product_attention(q, k, v, mask).transpose(2, 3).flatten(1, 2)
+    return mixed[:, rows.flatten().argsort()].flatten(0, 1)
 
 
 def _each(x: Tensor, batch: Batch) -> tuple[Tensor, ...]:

@@ -1,17 +1,22 @@
-"""What the engine asks of a device: run a step, choose tokens, copy a page."""
+"""What the engine asks of a device: run a step, choose tokens, copy a page; or read passages."""
 
+import math
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from types import MappingProxyType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor, nn
 
-from uwaga.config import Config
+from uwaga.config import Config, WindowConfig
 from uwaga.ops.batch import PAGE, KeyValues, Segment, pages_for
-from uwaga.ops.symbols import Node
+from uwaga.ops.passages import MAX_PASSAGES, Layout, Output, Passage, laid_out
+from uwaga.ops.symbols import Node, record
 
 MAX_RANKED = 128
 
@@ -65,7 +70,13 @@ class Runner(ABC):
     weight_bytes: int
 
     def __init__(self, config: Config, capacity: Capacity) -> None:
-        self.config, self.capacity = config, capacity
+        self.config, self.capacity, self.step_tokens = config, capacity, capacity.tokens
+        if not config.generates:  # it must hold the longest passage, and needs pages only during a step
+            rows = config.context if config.image else max(capacity.tokens, config.context)
+            pages = (pages_for(rows) + MAX_PASSAGES) * (2 if config.encoder else 1)
+            if isinstance(first := config.mixers[0], WindowConfig):  # the first stage has the most windows
+                pages = max(pages, math.prod(-(-each // first.side) for each in first.grid) * pages_for(first.side**2))
+            self.capacity = Capacity(rows, rows, pages)
 
     def step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment] = ()) -> list[Choice]:
         """Computes the sources and then the segments, each into its pages, and draws from each row of logits."""
@@ -74,6 +85,25 @@ class Runner(ABC):
 
     @abstractmethod
     def _step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> list[Choice]: ...
+
+    def read(self, passages: Sequence[Passage], output: Output) -> tuple[NDArray[np.float32], list[int]]:
+        """A copy of the wanted rows of a network that does not generate, and how many of them each passage has."""
+        config, layout = self.config, laid_out(passages, self.config, output)
+        self._check(layout.segments, (), layout.sources)
+        rows = config.stages[-1].context if config.stages else sum(len(each.tokens) for each in layout.segments)
+        if len(layout.types) != sum(len(each.tokens) for each in layout.segments):
+            raise ValueError("a passage lacks a type for each token")
+        if not _within(layout.types, config.types or 1) or not _within([0, *layout.outputs], rows):
+            raise ValueError("a passage's types or rows are out of range")
+        if len(layout.outputs) > self.capacity.outputs or (output == "head" and not config.head):
+            raise ValueError("a step asks for too many rows, or for a head that there is not")
+        pixels = passages[0].pixels
+        if config.image and (pixels is None or pixels.shape != (config.image.channels, *config.image.size)):
+            raise ValueError("a passage lacks pixels of the network's size")
+        return self._read(layout, pixels, output), layout.counts
+
+    def _read(self, layout: Layout, pixels: NDArray[np.float32] | None, output: Output) -> NDArray[np.float32]:
+        raise NotImplementedError
 
     @abstractmethod
     def logits(self, rows: slice) -> Tensor:
@@ -126,19 +156,28 @@ class Runner(ABC):
             raise ValueError("a segment's pages are out of range")
 
 
-def page_columns(nodes: Sequence[Node], width: Callable[[KeyValues], int]) -> dict[KeyValues, slice]:
+def recorded(network: nn.Module, config: Config) -> dict[Output, Node]:
+    """The result of each output that a network has, the head's first."""
+    if config.generates:
+        return {"head": record(network)}
+    forwards: dict[Output, Any] = {"head": network.logits} if config.head else {}
+    forwards["hidden"] = network.hidden
+    return {name: record(each, config.image.values if config.image else 0) for name, each in forwards.items()}
+
+
+def page_columns(nodes: Sequence[Node], config: Config, width: Callable[[KeyValues], int]) -> dict[KeyValues, slice]:
     """Where each state lies in a page, which holds either a sequence's own tokens or its source's, for all layers.
 
-    An encoder needs a layer's keys only during that layer. So they all borrow the start of the source's pages,
-    which are written for good only when it has finished.
+    An encoder needs a layer's keys only during that layer. So they all borrow the start of the pages; a source's are
+    written for good only when its encoder has finished.
     """
-    columns, ends = {}, {"attend": 0, "remember": 0}
+    columns, ends = {}, Counter[str]()
     for node in nodes:
-        if node.op in ends:
-            state, start = node.arguments["state"], ends[node.op]
+        if node.op in ("attend", "attend_windows", "remember"):
+            lasts = node.op == "remember" or (config.generates and node.extent == "tokens")
+            state, start = node.arguments["state"], ends[node.op] * lasts
             columns[state] = slice(start, start + width(state))
-            if (node.op, node.extent) != ("attend", "source"):
-                ends[node.op] += width(state)
+            ends[node.op] += width(state) * lasts
     return columns
 
 

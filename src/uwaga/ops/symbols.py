@@ -13,11 +13,14 @@ from uwaga.ops.batch import Batch
 
 @dataclass(eq=False)
 class Node:
-    """One recorded op. Its result has `width` columns, and as many rows as the batch has of `extent`."""
+    """One recorded op. Its result has `width` columns, and as many rows as the batch has of `extent`.
+
+    An extent that is a number is that many rows for each image.
+    """
 
     op: str
     arguments: dict[str, Any]
-    extent: str
+    extent: str | int
     width: int
 
     def inputs(self) -> Iterator["Node"]:
@@ -48,6 +51,9 @@ class Symbol:
                 shape = (2 * len(arguments["frequencies"]),)
             case "remember":
                 shape = (0,)  # it lies in the pages
+            case "regroup":
+                extent, parts = arguments["grouping"].picks.shape
+                shape = (self.width * (1 if arguments["grouping"].mean else parts),)
             case "gather":
                 extent = arguments["rows"].node.extent
         # Ops are pure, so one that is asked for twice (each layer's rotary angles) is recorded once.
@@ -89,7 +95,8 @@ class Symbol:
         raise TypeError(f"torch's {function.__name__} cannot be recorded; write the layer in uwaga.ops")
 
     def _alike(self, other: object) -> object:
-        alike = isinstance(other, Symbol) and (other.node.extent, other.shape) == (self.node.extent, self.shape)
+        alike = isinstance(other, Symbol) and other.shape == self.shape
+        alike = alike and (isinstance(extent := cast(Symbol, other).node.extent, int) or extent == self.node.extent)
         _require(alike, "arithmetic on values of different shapes")
         return other
 
@@ -99,7 +106,7 @@ def _require(condition: bool, what: str) -> None:
         raise TypeError(f"{what} cannot be recorded")
 
 
-def record(forward: Callable[[Batch], Tensor]) -> Node:
+def record(forward: Callable[[Batch], Tensor], patch_values: int = 0) -> Node:
     """The node of `forward`'s result. Each index of the batch is an "input" node, which the runner fills."""
     recorded: dict[object, Node] = {}
 
@@ -108,7 +115,8 @@ def record(forward: Callable[[Batch], Tensor]) -> Node:
 
     source = Batch(index("tokens", "source"), index("positions", "source"), cast(Tensor, None))
     batch = Batch(index("tokens", "tokens"), index("positions", "tokens"), index("outputs", "outputs"), source=source)
-    return cast(Symbol, forward(batch)).node
+    patches: Any = Symbol(Node("input", {"name": "patches"}, "tokens", patch_values), (patch_values,), 0, recorded)
+    return cast(Symbol, forward(replace(batch, types=index("types", "tokens"), patches=patches))).node
 
 
 def in_order(result: Node) -> list[Node]:

@@ -12,10 +12,11 @@ from uwaga.ops.symbols import Node, Symbol, in_order
 EPILOGUE = ("activation", "factor", "residual")  # in the order that a product applies them
 
 
-def fuse(result: Node) -> None:
+def fuse(result: Node) -> Node:
     _absorb(result)
     _gather_early(result)
     _absorb(result)  # the last norm of a Post-LN network is now next to the head
+    return result
 
 
 def _absorb(result: Node) -> None:

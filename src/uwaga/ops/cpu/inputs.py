@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from uwaga.config import Config
-from uwaga.ops.batch import Segment, flatten, pages_for
-from uwaga.ops.cpu.layout import Sequences
+from uwaga.ops.batch import Segment, Windows, flatten, pages_for
+from uwaga.ops.cpu.layout import Sequences, round_up
 from uwaga.ops.cpu.memory import Arena, Array
+from uwaga.ops.cpu.target import ROWS
+from uwaga.ops.passages import Layout, patches_of
 from uwaga.ops.runner import Capacity
 
 
@@ -27,19 +29,38 @@ class Inputs:
         def sequences(extent: str) -> Sequences:
             rows = self.extents[extent].most
             positions, tables = self.indices[extent, "positions"], cells(rows * pages_for(config.context))
-            return Sequences(cells(1), cells(rows + 1), positions, cells(rows), cells(rows + 1), tables)
+            return Sequences(cells(1), cells(rows + 1), positions, cells(rows), cells(rows + 1), tables, cells(0))
 
         most = {"tokens": capacity.tokens, "outputs": capacity.outputs, "source": capacity.source_tokens(config)}
-        self.context = config.context
+        self.context, self._image = config.context, config.image
         self.extents = {name: Extent(cells(1), rows) for name, rows in most.items()}
         named = [(extent, name) for extent in ("tokens", "source") for name in ("tokens", "positions")]
-        self.indices = {(extent, name): cells(most[extent]) for extent, name in [*named, ("outputs", "outputs")]}
+        self.indices = {
+            (extent, name): cells(most[extent])
+            for extent, name in [*named, ("tokens", "types"), ("outputs", "outputs")]
+        }
+        if config.image:
+            self.indices["tokens", "patches"] = arena.rows(
+                np.float32, round_up(config.context, ROWS), config.image.values
+            )
         self.sequences = {extent: sequences(extent) for extent in ("tokens", "source")}
         self.recalls = sequences("tokens")  # the decoder's rows, with their sources' pages
 
-    def describe(self, segments: Sequence[Segment]) -> int:
+    def extent(self, name: str | int) -> Extent:
+        """A step has one image at most, so a number of rows for each is constant."""
+        return Extent(np.array([name], np.int64), name) if isinstance(name, int) else self.extents[name]
+
+    def describe_passages(self, layout: Layout, pixels: Array | None) -> int:
+        self.indices["tokens", "types"][: len(layout.types)] = layout.types
+        if self._image and pixels is not None:
+            (patches,) = patches_of(pixels, self._image)
+            self.indices["tokens", "patches"][self.context - len(patches) : self.context] = patches
+        return self.describe(layout.segments, layout.outputs)
+
+    def describe(self, segments: Sequence[Segment], outputs: list[int] | None = None) -> int:
         """Returns the number of tokens."""
-        outputs = self._describe("tokens", segments)
+        last_rows = self._describe("tokens", segments)
+        outputs = last_rows if outputs is None else outputs
         self.extents["outputs"].rows[0] = len(outputs)
         self.indices["outputs", "outputs"][: len(outputs)] = outputs
         if segments[0].source:
@@ -74,3 +95,13 @@ def _fill(sequences: Sequences, runs: Sequence[tuple[int, Segment]]) -> None:
     sequences.number[0] = count = len(runs)
     sequences.first_rows[: count + 1], sequences.first_pages[: count + 1] = first_rows, first_pages
     sequences.lengths[:count], sequences.pages[: len(pages)] = lengths, pages
+
+
+def window_sequences(windows: Windows) -> Sequences:
+    """Each window as a sequence, with pages of its own."""
+    count, size = windows.rows.shape
+    firsts, pages = np.arange(count + 1), pages_for(size)
+    positions, lengths, rows = np.arange(count * size) % size, np.full(count, size), windows.rows.numpy().flatten()
+    return Sequences(
+        np.array([count]), firsts * size, positions, lengths, firsts * pages, np.arange(count * pages), rows
+    )

@@ -58,6 +58,7 @@ class Act(IntEnum):
     gelu = 2
     gelu_tanh = 3
     silu = 4
+    tanh = 5
 
 
 class Epilogue(NamedTuple):
@@ -78,6 +79,7 @@ class Sequences(NamedTuple):
     lengths: Pointer  # [number], in keys
     first_pages: Pointer  # [number + 1]
     pages: Pointer
+    rows: Pointer  # where each row really lies; null if they lie in order
 
 
 class Copies(NamedTuple):
@@ -102,6 +104,7 @@ class Scoring(NamedTuple):
     window: int
     slopes: Pointer
     biases: Rows  # [heads, offsets from query to key], with offset 0 in the middle
+    places: Pointer  # or, if not null, where in `biases` each row's bias for its first key lies
 
 
 class Setting(IntEnum):

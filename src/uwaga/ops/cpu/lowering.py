@@ -3,69 +3,82 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
 from torch import Tensor
 
 from uwaga.config import Precision
-from uwaga.ops.batch import PAGE, Bias, Buckets, KeyValues
-from uwaga.ops.cpu.inputs import Inputs
+from uwaga.ops.batch import PAGE, Bias, Buckets, Grouping, KeyValues, Windows
+from uwaga.ops.cpu.inputs import Inputs, window_sequences
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, GROUP, Act, Cache, Epilogue, Norm, Scoring, Sequences, round_up
 from uwaga.ops.cpu.memory import APART, Arena, Array, absent
 from uwaga.ops.cpu.target import ROWS, TARGET
+from uwaga.ops.cpu.threads import Tape
 from uwaga.ops.cpu.weights import PackedWeights
 from uwaga.ops.symbols import Node, Symbol
 
 NO_ROWS = absent(dimensions=2)
+NO_PLACES = absent(np.int64)
 NO_NORM = Norm(absent(), absent(), 0.0, False)
 HALF_INPUTS = BFLOAT16 if TARGET.multiplies_bfloat16 else np.float32  # what meets bfloat16 in a product
 
 
-class Lowering:
-    """Has a method for each op, which takes the op's arguments and appends launches that fill `out`.
+class Program(NamedTuple):
+    source: Tape  # the encoder's part of an encoder-decoder
+    many: Tape
+    one: Tape  # the same as `many` in fewer launches, for a step of one token
+    result: Array
 
-    There are three tapes: "source" is the encoder's, "many" the decoder's, and "one" does the same as that in fewer
-    launches, for a step of one token.
-    """
+
+class Lowering:
+    """Has a method for each op, which takes the op's arguments and appends launches that fill `out`."""
 
     def __init__(
         self, inputs: Inputs, caches: dict[KeyValues, Cache], weights: PackedWeights, precision: Precision, threads: int
     ) -> None:
-        self.tapes: dict[str, list[Launch]] = {"source": [], "many": [], "one": []}
+        self._tapes: dict[str, list[Launch]] = {"source": [], "many": [], "one": []}
         self._open: set[str] = set()  # the tapes that launches go to
         self._inputs, self._caches, self._weights, self._arena = inputs, caches, weights, Arena()
         self._precision, self._threads = precision, threads
         self._results: dict[Node, Array] = {}
         self._spare: defaultdict[tuple[object, ...], list[Array]] = defaultdict(list)
 
-    def lower(self, nodes: list[Node]) -> Array:
-        """Returns the buffer of the last node."""
-        if self._precision == "int8" and "norm" in nodes[-1].arguments:
+    def lower(self, nodes: list[Node], steps: bool) -> Program:
+        """`steps` says whether there will be steps of one token."""
+        if self._precision == "int8" and "norm" in nodes[-1].arguments and not nodes[-1].arguments["exact"]:
             self._weights.smooth(nodes[-1].arguments["weight"])
         readers = Counter(source for node in nodes for source in node.inputs())
         for node in nodes:
             if node.op == "input":
-                self._results[node] = self._inputs.indices[node.extent, node.arguments["name"]]
+                self._results[node] = self._inputs.indices[str(node.extent), node.arguments["name"]]
                 continue
-            rows, most = self._inputs.extents[node.extent]
+            rows, most = self._inputs.extent(node.extent)
             out = self._results[node] = self._take(np.float32, round_up(most, ROWS), node.width)
-            self._open = {"source"} if node.extent == "source" else {"many", "one"}
+            self._open = {"source"} if node.extent == "source" else {"many", "one"} if steps else {"many"}
             getattr(self, node.op)(rows, out, **node.arguments)
             for source in node.inputs():
                 readers[source] -= 1
                 if not readers[source] and source.op != "input":
                     self._give_back(self._results[source])
-        return self._results[nodes[-1]]
+        encoder, many, one = map(Tape, self._tapes.values())
+        return Program(encoder, many, one, self._results[nodes[-1]])
 
     def embed(self, rows: Array, out: Array, ids: Symbol, table: Tensor, offset: int) -> None:
-        small = ids.node.arguments["name"] != "tokens"
-        packed = self._weights.matrix(table, "float32" if small else self._precision)
+        picks = self._results[ids.node]
+        if ids.node.arguments["name"] != "tokens":
+            self._launch("rowwise.gather", rows=rows, x=self._weights.table(table)[offset:], picks=picks, out=out)
+            return
+        packed = self._weights.matrix(table, self._precision)
         with self._private(packed.panels.data.dtype, 1, round_up(packed.width, BLOCK)) as words:
-            source = {"offset": offset, "weight": packed.panels, "smoothing": packed.smoothing}
-            self._launch("packing.embed", rows=rows, ids=self._results[ids.node], **source, packed=words, out=out)
+            source = {"ids": picks, "weight": packed.panels, "smoothing": packed.smoothing}
+            self._launch("packing.embed", rows=rows, **source, packed=words, out=out)
+
+    def regroup(self, rows: Array, out: Array, x: Symbol, grouping: Grouping) -> None:
+        picks = grouping.picks.contiguous().numpy()
+        self._launch("rowwise.regroup", rows=rows, x=self._view(x), picks=picks, mean=grouping.mean, out=out)
 
     def gather(self, count: Array, out: Array, x: Symbol, rows: Symbol) -> None:
         self._launch("rowwise.gather", rows=count, x=self._view(x), picks=self._results[rows.node], out=out)
@@ -81,6 +94,7 @@ class Lowering:
         x: Symbol,
         weight: Tensor,
         bias: Tensor | None,
+        exact: bool,
         norm: dict[str, Any] | None = None,
         activation: str = "none",
         gated: bool = False,
@@ -88,19 +102,20 @@ class Lowering:
         residual: Symbol | None = None,
     ) -> None:
         gates = out.shape[1] if gated else 0
-        packed, normed = self._weights.matrix(weight, self._precision, gates), self._norm(**norm) if norm else NO_NORM
+        precision: Precision = "float32" if exact else self._precision
+        packed, normed = self._weights.matrix(weight, precision, gates), self._norm(**norm) if norm else NO_NORM
         if packed.smoothing.size:
             packed.smoothed = normed
         inputs = packed.panels.inputs
-        dtype = {"float32": np.float32, "bfloat16": HALF_INPUTS, "int8": np.int8}[self._precision]
-        notes = 8 * -(-inputs // GROUP) if self._precision == "int8" else 0
+        dtype = {"float32": np.float32, "bfloat16": HALF_INPUTS, "int8": np.int8}[precision]
+        notes = 8 * -(-inputs // GROUP) if precision == "int8" else 0
         then = Epilogue(self._weights.vector(bias, gates), Act[activation], factor, self._view(residual))
         results = {"weight": packed.panels, "then": then, "out": out}
         if "one" in self._open:
             self._open.remove("one")
             with self._private(dtype, 1, inputs + notes) as scratch:
                 alone = Launch("product.one_row", rows=rows, x=self._view(x), norm=normed, scratch=scratch, **results)
-                self.tapes["one"].append(alone)
+                self._tapes["one"].append(alone)
         with self._scratch(dtype, len(out), inputs + notes) as staged:
             if dtype == np.float32 and not norm and inputs == x.width:
                 staged = self._view(x)
@@ -157,33 +172,54 @@ class Lowering:
         bias: Bias,
         turn: Symbol | None = None,
     ) -> None:
-        sequences, context = self._inputs.sequences[queries.node.extent], self._inputs.context
+        sequences, context, biases = self._inputs.sequences[str(queries.node.extent)], self._inputs.context, NO_ROWS
         slopes = np.array(bias if isinstance(bias, tuple) else (), np.float32)
-        biases = self._weights.biases(bias, context) if isinstance(bias, Buckets) else NO_ROWS
-        scoring = Scoring(float(scale), causal, min(window or context, context), slopes, biases)
-        self.remember(rows, out, keys, values, batch, state, turn)
+        if isinstance(bias, Buckets):
+            reach = len(bias.by_offset) // 2
+            offsets = np.arange(-context - PAGE, context + PAGE).clip(-reach, reach)
+            biases = self._weights.biases(bias.table, np.array(bias.by_offset)[reach + offsets])
+        scoring = Scoring(float(scale), causal, min(window or context, context), slopes, biases, NO_PLACES)
+        self._remember(sequences, keys, values, turn, state)
         self._attend(sequences, queries, turn, state, scoring, out)
 
-    def remember(
+    def attend_windows(
         self,
         rows: Array,
         out: Array,
+        queries: Symbol,
         keys: Symbol,
         values: Symbol,
-        batch: object,
+        windows: Windows,
+        table: Tensor,
         state: KeyValues,
-        turn: Symbol | None = None,
     ) -> None:
-        sequences, cache = self._inputs.sequences[keys.node.extent], self._caches[state]
-        with self._private(cache.pages.dtype, 1, cache.padded) as key:
-            new = {"keys": self._view(keys), "values": self._view(values), "turns": self._view(turn)}
-            self._launch("paging.remember", sequences=sequences, **new, cache=cache, scratch=key)
+        sequences, size = window_sequences(windows), windows.rows.shape[1]
+        queries_buckets = windows.buckets.numpy().reshape(-1, size)
+        kinds = {each.tobytes(): each for each in queries_buckets}  # most windows are alike
+        place = {kind: at * round_up(size, PAGE) for at, kind in enumerate(kinds)}
+        biases = self._weights.biases(table, np.pad([*kinds.values()], ((0, 0), (0, -size % PAGE))).ravel())
+        places = np.array([place[each.tobytes()] for each in queries_buckets])
+        self._remember(sequences, keys, values, None, state)
+        self._attend(
+            sequences, queries, None, state, Scoring(state.size**-0.5, False, size, absent(), biases, places), out
+        )
+
+    def remember(self, rows: Array, out: Array, keys: Symbol, values: Symbol, batch: object, state: KeyValues) -> None:
+        self._remember(self._inputs.sequences["source"], keys, values, None, state)
 
     def recall(
         self, rows: Array, out: Array, queries: Symbol, memory: Symbol, batch: object, state: KeyValues, scale: float
     ) -> None:
-        scoring = Scoring(float(scale), False, self._inputs.context, absent(), NO_ROWS)
+        scoring = Scoring(float(scale), False, self._inputs.context, absent(), NO_ROWS, NO_PLACES)
         self._attend(self._inputs.recalls, queries, None, state, scoring, out)
+
+    def _remember(
+        self, sequences: Sequences, keys: Symbol, values: Symbol, turn: Symbol | None, state: KeyValues
+    ) -> None:
+        cache = self._caches[state]
+        with self._private(cache.pages.dtype, 1, cache.padded) as key:
+            new = {"keys": self._view(keys), "values": self._view(values), "turns": self._view(turn)}
+            self._launch("paging.remember", sequences=sequences, **new, cache=cache, scratch=key)
 
     def _attend(
         self, sequences: Sequences, queries: Symbol, turn: Symbol | None, state: KeyValues, scoring: Scoring, out: Array
@@ -228,7 +264,7 @@ class Lowering:
     def _launch(self, kernel: str, /, **arguments: object) -> None:
         launch = Launch(kernel, **arguments)
         for name in self._open:
-            self.tapes[name].append(launch)
+            self._tapes[name].append(launch)
 
     def _view(self, symbol: Symbol | None) -> Array:
         return (

@@ -17,11 +17,12 @@ from uwaga.ops.cpu.inputs import Inputs
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import BFLOAT16, Cache, Copies, round_up
 from uwaga.ops.cpu.lowering import Lowering
-from uwaga.ops.cpu.memory import Arena
+from uwaga.ops.cpu.memory import Arena, Array
 from uwaga.ops.cpu.target import PANEL, TARGET
 from uwaga.ops.cpu.threads import FINE, Tape
 from uwaga.ops.cpu.weights import WEIGHT_TYPES, PackedWeights
-from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns
+from uwaga.ops.passages import Layout, Output
+from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns, recorded
 
 log = logging.getLogger("uwaga")
 
@@ -38,25 +39,29 @@ class CpuRunner(Runner):
         self.threads = threads
         if precision == "int8" and TARGET.isa == "portable":
             log.warning("This processor has no tuned int8 product: int8 saves memory here, but maybe no time.")
-        result = symbols.record(network)
-        fuse(result)
-        nodes = symbols.in_order(result)
+        graphs = {name: symbols.in_order(fuse(result)) for name, result in recorded(network, config).items()}
+        nodes = [node for graph in graphs.values() for node in graph]
         needed = sum(each.numel() for each in network.parameters()) * np.dtype(WEIGHT_TYPES[precision]).itemsize
         caches = self._make_pool(nodes, precision, needed)
-
-        self._inputs, self._weights = Inputs(config, capacity), PackedWeights(network, Arena(), threads)
-        lowering = Lowering(self._inputs, caches, self._weights, precision, threads)
-        self._logits = lowering.lower(nodes)
+        self._inputs, self._weights = Inputs(config, self.capacity), PackedWeights(network, Arena(), threads)
+        self._programs = {
+            name: Lowering(self._inputs, caches, self._weights, precision, threads).lower(graph, config.generates)
+            for name, graph in graphs.items()
+        }
         self.weight_bytes = self._weights.bytes
-        self._chooser = Chooser(self._logits, self._inputs.extents["outputs"], config, threads)
-        self.tape, self._one_row_tape = (
-            Tape([*lowering.tapes[name], self._chooser.launch]) for name in ("many", "one")
-        )
-        self._source_tape = Tape(lowering.tapes["source"])
+        if config.generates:
+            self._prepare_to_generate(
+                [caches[node.arguments["state"]] for node in nodes if (node.op, node.extent) == ("attend", "tokens")]
+            )
 
-        self._copies = Copies(np.zeros(1, np.int64), np.zeros((capacity.outputs, 3), np.int64))
-        growing = [node.arguments["state"] for node in nodes if (node.op, node.extent) == ("attend", "tokens")]
-        self._copy_tape = Tape([Launch("paging.copy", copies=self._copies, cache=caches[state]) for state in growing])
+    def _prepare_to_generate(self, growing: list[Cache]) -> None:
+        program = self._programs["head"]
+        self._chooser = Chooser(program.result, self._inputs.extents["outputs"], self.config, self.threads)
+        self.tape, self._one_row_tape = (
+            Tape([*each.launches, self._chooser.launch]) for each in (program.many, program.one)
+        )
+        self._copies = Copies(np.zeros(1, np.int64), np.zeros((self.capacity.outputs, 3), np.int64))
+        self._copy_tape = Tape([Launch("paging.copy", copies=self._copies, cache=cache) for cache in growing])
         self._asked_copies: list[tuple[int, int, int]] = []
 
     def __str__(self) -> str:
@@ -65,7 +70,7 @@ class CpuRunner(Runner):
     def _make_pool(self, nodes: list[symbols.Node], precision: Precision, weight_bytes: int) -> dict[KeyValues, Cache]:
         """A page is one row of the pool."""
         dtype = np.dtype(np.float32 if precision == "float32" else BFLOAT16)
-        columns = page_columns(nodes, lambda state: 2 * state.heads * PAGE * round_up(state.size, PANEL))
+        columns = page_columns(nodes, self.config, lambda state: 2 * state.heads * PAGE * round_up(state.size, PANEL))
         width = max((each.stop for each in columns.values()), default=0) + SPACER
         self.page_bytes, free = width * dtype.itemsize, machine.free_memory()
         way_out = "choose a smaller model" + ("" if precision == "int8" else ', or the precision "int8"')
@@ -88,15 +93,22 @@ class CpuRunner(Runner):
         if self._asked_copies:
             self._copy()
         if sources:
-            self._replay(self._source_tape, self._inputs.describe_sources(sources))
+            self._replay(self._programs["head"].source, self._inputs.describe_sources(sources))
         self._replay(self._one_row_tape if tokens == 1 else self.tape, tokens)
         return self._chooser.choices(draws)
+
+    def _read(self, layout: Layout, pixels: Array | None, output: Output) -> Array:
+        program, tokens = self._programs[output], self._inputs.describe_passages(layout, pixels)
+        if layout.sources:
+            self._replay(program.source, self._inputs.describe_sources(layout.sources))
+        self._replay(program.many, tokens)
+        return program.result[: len(layout.outputs)].copy()
 
     def _replay(self, tape: Tape, tokens: int) -> None:
         tape.replay(self.threads, self.threads * (FINE if tokens >= LARGE_STEP and self.threads > 1 else 1))
 
     def logits(self, rows: slice) -> Tensor:
-        return torch.from_numpy(self._logits[rows].copy())
+        return torch.from_numpy(self._programs["head"].result[rows].copy())
 
     def copy_page(self, source: int, target: int, slots: int) -> None:
         if not (0 <= source < self.pages and 0 <= target < self.pages and 0 <= slots <= PAGE):

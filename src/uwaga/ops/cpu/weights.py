@@ -9,7 +9,6 @@ from numpy.typing import DTypeLike
 from torch import Tensor, nn
 
 from uwaga.config import Precision
-from uwaga.ops.batch import PAGE, Buckets
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, Norm, Panels, round_up
 from uwaga.ops.cpu.memory import APART, Arena, Array, absent
@@ -54,14 +53,22 @@ class PackedWeights:
         self._vectors.append((self._names[parameter], array, _interleave_gates if gated else np.ravel))  # type: ignore[index]
         return array
 
-    def biases(self, buckets: Buckets, context: int) -> Array:
-        """[heads, offsets]: a bias for each offset that a tile of scores can hold, so that a kernel looks none up."""
-        name, reach = self._names[buckets.table], len(buckets.by_offset) // 2  # type: ignore[index]
+    def table(self, parameter: Tensor) -> Array:
+        """float32 rows, for a small table that is only looked up."""
+        return self.vector(parameter)[: parameter.numel()].reshape(parameter.shape)
+
+    def biases(self, table: Tensor, buckets: Array) -> Array:
+        """[heads, buckets]: the table's row for each bucket in turn, so that a kernel looks none up. -1 hides a key."""
+        name = self._names[table]  # type: ignore[index]
         if name not in self._biases:
-            offsets = np.arange(-context - PAGE, context + PAGE).clip(-reach, reach)
-            rows = np.array(buckets.by_offset)[reach + offsets]
-            self._biases[name] = self._arena.zeros(np.float32, buckets.table.shape[1], len(rows))
-            self._vectors.append((name, self._biases[name].reshape(-1), lambda table: table[rows].T.ravel()))
+            self._biases[name] = self._arena.zeros(np.float32, table.shape[1], len(buckets))
+            self._vectors.append(
+                (
+                    name,
+                    self._biases[name].reshape(-1),
+                    lambda rows: np.where(buckets < 0, -np.inf, rows.T[:, buckets]).ravel(),
+                )
+            )
         return self._biases[name]
 
     def matrix(self, parameter: Tensor, precision: Precision, gated: int = 0) -> Packed:

@@ -7,7 +7,7 @@ import numpy as np
 from uwaga.ops.batch import PAGE
 from uwaga.ops.cpu.kernels.access import load, store, store_some
 from uwaga.ops.cpu.kernels.maths import LOG2_E, exp2
-from uwaga.ops.cpu.kernels.paging import keys_in, pages_of, segment_bounds, values_in, write_head
+from uwaga.ops.cpu.kernels.paging import keys_in, pages_of, place_of, segment_bounds, values_in, write_head
 from uwaga.ops.cpu.kernels.pointers import as_words, device, local_floats, per_word, portion, present, row
 from uwaga.ops.cpu.kernels.tiles import STEP, SUMS, Tile, accumulate, on_tile, store_tile
 from uwaga.ops.cpu.kernels.vectors import fma, lane_numbers, larger, largest, magnitude, splat, total, where
@@ -73,12 +73,15 @@ def _visible(scoring: Scoring, position: int, length: int) -> tuple[int, int]:
 
 
 @device
-def _weigh(scores: Pointer, weights: Pointer, memory: Memory, scoring: Scoring, head: int, position: int) -> np.float32:
+def _weigh(
+    scores: Pointer, weights: Pointer, memory: Memory, scoring: Scoring, head: int, token: int, position: int
+) -> np.float32:
     """A softmax in base 2 over the visible scores. Returns what to multiply the weights by for a sum of 1."""
     tops, sums = splat(-np.inf, PANEL), splat(0, PANEL)
     visible = _visible(scoring, position, memory.end)
     slope = scoring.slopes[head] * LOG2_E if present(scoring.slopes) else 0.0
-    biases = row(scoring.biases, head) + (scoring.biases.width // 2 - position)
+    place = scoring.places[token] if present(scoring.places) else scoring.biases.width // 2 - position
+    biases = row(scoring.biases, head) + place
     for at in range(memory.begin, memory.end, PANEL):
         values = load(scores + at, PANEL)
         if present(scoring.biases.data):
@@ -100,18 +103,20 @@ def _weigh(scores: Pointer, weights: Pointer, memory: Memory, scoring: Scoring, 
 
 @device
 def _attend_tile(
-    tile: Queries, positions: Pointer, memory: Memory, scoring: Scoring, scratch: tuple[Matrix, ...], out: Matrix
+    tile: Queries, sequences: Sequences, memory: Memory, scoring: Scoring, scratch: tuple[Matrix, ...], out: Matrix
 ) -> None:
     prepared, scores, weights = scratch
     sums, inverses, size = local_floats(SUMS), local_floats(ROWS), memory.cache.size
     _score(tile.rows, prepared, memory, scores)
     for index in range(tile.rows):
-        position = positions[tile.tokens[index]]
-        inverses[index] = _weigh(row(scores, index), row(weights, index), memory, scoring, tile.heads[index], position)
+        position = sequences.positions[tile.tokens[index]]
+        inverses[index] = _weigh(
+            row(scores, index), row(weights, index), memory, scoring, tile.heads[index], tile.tokens[index], position
+        )
     for at in range(0, size, PANEL):
         _mix(tile.rows, weights, memory, at, sums)
         for index in range(tile.rows):
-            target = row(out, tile.tokens[index]) + (tile.heads[index] * size + at)
+            target = row(out, place_of(sequences, tile.tokens[index])) + (tile.heads[index] * size + at)
             store_some(target, load(sums + index * PANEL, PANEL) * inverses[index], size - at)
 
 
@@ -164,10 +169,10 @@ def attend(
                 count, token, member = min(ROWS, asked - query), query // group, query % group
                 for index in range(count):
                     tokens[index], heads[index] = first + token, head * group + member
-                    source = row(queries, first + token) + heads[index] * size
+                    source = row(queries, place_of(sequences, first + token)) + heads[index] * size
                     write_head(row(own[0], index), source, size, turns, first + token, scale)
                     token, member = (token, member + 1) if member + 1 < group else (token + 1, 0)
                 begin = _visible(scoring, sequences.positions[tokens[0]], length)[0] // PAGE * PAGE
                 end = _visible(scoring, sequences.positions[tokens[count - 1]], length)[1]
                 memory = Memory(cache, pages, head, begin, end)
-                _attend_tile(Queries(count, tokens, heads), sequences.positions, memory, scoring, own, out)
+                _attend_tile(Queries(count, tokens, heads), sequences, memory, scoring, own, out)

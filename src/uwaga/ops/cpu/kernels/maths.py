@@ -31,6 +31,9 @@ def activate(x: Vector, activation: int) -> Vector:
         series = fma(fma(fma(fma(t, 1.061405429, -1.453152027), t, 1.421413741), t, -0.284496736), t, 0.254829592)
         tail = series * t * exp2(x * x * (-LOG2_E / 2)) * 0.5
         return x * where(x < 0, tail, 1 - tail)
+    if activation == Act.tanh:
+        fall = exp2(magnitude(x) * (-2 * LOG2_E))
+        return where(x < 0, fall - 1, 1 - fall) / (1 + fall)
     gate = x * fma(x * x, TANH_SLOPE * 0.044715, TANH_SLOPE) if activation == Act.gelu_tanh else x
     exponent = gate * -LOG2_E
     return x / (1 + exp2(where(exponent > 100, 100, exponent)))  # both of the rest are x * sigmoid(gate)

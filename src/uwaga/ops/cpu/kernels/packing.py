@@ -68,7 +68,6 @@ def embed(
     share: Share,
     rows: Pointer,
     ids: Pointer,
-    offset: int,
     weight: Panels,
     smoothing: Pointer,
     packed: Matrix,
@@ -76,13 +75,13 @@ def embed(
 ) -> None:
     words = row(packed, share.worker)
     for index in range(*portion(share, rows[0])):
-        column = _first_word(weight, ids[index] + offset)
+        column = _first_word(weight, ids[index])
         for word in range(weight.inputs // per_word(words)):
             as_words(words)[word] = column[word * PANEL]
         for at in range(0, out.width, BLOCK):
             block = load(words + at, BLOCK)
             if present(weight.scales):
-                block = hadamard(block) * weight.scales[ids[index] + offset]
+                block = hadamard(block) * weight.scales[ids[index]]
             if present(smoothing):
                 block /= load(smoothing + at, BLOCK)
             store_some(row(out, index) + at, block, out.width - at)

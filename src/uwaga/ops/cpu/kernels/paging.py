@@ -52,6 +52,11 @@ def pages_of(sequences: Sequences, sequence: int) -> Pointer:
 
 
 @device
+def place_of(sequences: Sequences, index: int) -> int:
+    return sequences.rows[index] if present(sequences.rows) else index
+
+
+@device
 def _put(cache: Cache, page: int, head: int, slot: int, key: Pointer, value: Pointer) -> None:
     """Clears what shares a word with the value, so that no slot past a sequence's end ever reaches a result."""
     pair = per_word(key)
@@ -78,7 +83,7 @@ def remember(
             for head in range(cache.heads):
                 if mine[0] <= (first + begin - start) * cache.heads + head * (end - begin) < mine[1]:
                     for position in range(begin, end):
-                        token = first + position - start
+                        token = place_of(sequences, first + position - start)
                         write_head(key, row(keys, token) + head * size, size, turns, token, np.float32(1))
                         _put(cache, page, head, position % PAGE, key, row(values, token) + head * size)
 

@@ -104,6 +104,21 @@ def gather(share: Share, rows: Pointer, x: Matrix, picks: Pointer, out: Matrix) 
 
 
 @device
+def regroup(share: Share, rows: Pointer, x: Matrix, picks: Matrix, mean: bool, out: Matrix) -> None:
+    for index in range(*portion(share, rows[0])):
+        for at in range(0, x.width, PANEL):
+            sums, count = splat(0, PANEL), x.width - at
+            for part in range(picks.width):
+                pick = row(picks, index)[part]
+                values = load_some(row(x, pick) + at, PANEL, count) if pick >= 0 else splat(0, PANEL)
+                sums += values
+                if not mean:
+                    store_some(row(out, index) + (part * x.width + at), values, count)
+            if mean:
+                store_some(row(out, index) + at, sums / picks.width, count)
+
+
+@device
 def pointwise(
     share: Share, rows: Pointer, x: Matrix, activation: int, factor: float, times: Matrix, plus: Matrix, out: Matrix
 ) -> None:
