@@ -1,9 +1,9 @@
-"""python -m benchmarks DATA [--only NAME]..."""
+"""python -m benchmarks DATA [--only NAME]... [--rounds N] [--search]"""
 
 import argparse
 from pathlib import Path
 
-from benchmarks import decoders, peers, processes
+from benchmarks import decoders, peers, processes, rewriting
 from uwaga import machine
 from uwaga.ops.cpu.target import TARGET
 
@@ -14,22 +14,41 @@ DECODERS = {
     "gpt2-bfloat16": ("openai-community/gpt2", "bfloat16"),
     "1b-int8": ("1b", "int8"),
 }
-SUITES = [*DECODERS, "start-up", "sharing"]
+TRANSLATORS = {"translate-int8": "int8", "translate-float32": "float32"}
+FILES = {  # what each suite reads from the data folder
+    **{suite: ["wikitext-2/valid.txt"] for suite in DECODERS},
+    "start-up": [],
+    "sharing": [],
+    **{suite: ["ntrex/news.en", "ntrex/news.de"] for suite in TRANSLATORS},
+    "summarize-int8": ["news-summaries/articles.jsonl"],
+    "memory": ["ntrex/news.en"],
+}
 
 parser = argparse.ArgumentParser(description="Times uwaga against its peers. Run nothing else meanwhile.")
-parser.add_argument("data", type=Path, help="a folder that holds wikitext-2/valid.txt")
-parser.add_argument("--only", action="append", choices=SUITES)
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("data", type=Path, help="a folder that holds wikitext-2, ntrex and news-summaries")
+parser.add_argument("--only", action="append", choices=FILES)
+parser.add_argument("--rounds", type=int, help="by default 2 for translation and summaries, and 5 for the rest")
+parser.add_argument("--search", action="store_true", help="also translate and summarise at half and twice each batch")
 arguments, threads = parser.parse_args(), machine.threads()
-if not (text := arguments.data / "wikitext-2/valid.txt").is_file():
-    parser.error(f"there is no {text}; see docs/speed.md")
+suites = {suite: [arguments.data / name for name in FILES[suite]] for suite in arguments.only or FILES}
+if missing := [file for files in suites.values() for file in files if not file.is_file()]:
+    parser.error(f"there is no {missing[0]}; see docs/speed.md")
+rounds, long_rounds = arguments.rounds or 5, arguments.rounds or 2
 
-print(f"{TARGET.cpu}, {TARGET.isa} kernels, {threads} threads, {arguments.rounds} rounds\n")
-for suite in arguments.only or SUITES:
-    if suite in DECODERS:
-        peers.install()
-        decoders.compare(*DECODERS[suite], text.read_text(encoding="utf-8"), threads, arguments.rounds)
-    elif suite == "start-up":
-        processes.start_up(arguments.rounds)
+print(f"{TARGET.cpu}, {TARGET.isa} kernels, {threads} threads, {rounds} rounds ({long_rounds} of text to text)\n")
+for suite, files in suites.items():
+    texts = [file.read_text(encoding="utf-8") for file in files]
+    if suite == "start-up":
+        processes.start_up(rounds)
+    elif suite == "sharing":
+        processes.sharing(threads, rounds)
     else:
-        processes.sharing(threads, arguments.rounds)
+        peers.install()
+        if suite in DECODERS:
+            decoders.compare(*DECODERS[suite], *texts, threads, rounds)
+        elif suite in TRANSLATORS:
+            rewriting.translate(TRANSLATORS[suite], *texts, threads, long_rounds, arguments.search)
+        elif suite == "summarize-int8":
+            rewriting.summarize("int8", *texts, threads, long_rounds, arguments.search)
+        else:
+            rewriting.memory("int8", *texts, threads)

@@ -9,7 +9,7 @@ from transformers import AutoModelForCausalLM
 
 from benchmarks import limits, peers
 from benchmarks.report import table
-from benchmarks.worker import Worker
+from benchmarks.worker import Decoder
 from uwaga.timing import NEW, speeds
 
 WINDOWS, WINDOW = 8, 512
@@ -29,7 +29,7 @@ def contenders(source, precision):
                 ir,
                 {"paged": 2048, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 64, **WIDE_CACHE},
             ),
-            "CTranslate2 int8": ("CTranslate2", peers.ctranslate2(source), {}),
+            "CTranslate2 int8": ("CTranslate2", peers.ctranslate2(source, "int8"), {}),
         }
     ir = peers.openvino(source, "fp16")
     return {
@@ -63,7 +63,7 @@ def compare(model, precision, text, threads, rounds):
         for name, (engine, path, settings) in entries.items():
             python = sys.executable if name == "uwaga" else peers.PYTHON
             workers[name] = stack.enter_context(
-                closing(Worker(python, engine, path=str(path), threads=threads, **settings))
+                closing(Decoder(python, engine, path=str(path), threads=threads, **settings))
             )
         shape, bandwidths = workers["uwaga"].ask("facts"), []
 

@@ -25,12 +25,12 @@ class Uwaga:
         return self.model.logits(ids).numpy()
 
     def facts(self):
-        from uwaga.nn import Network
+        from uwaga.nn import outline
 
         runner, counters = self.model.engine.runner, self.model.engine.scheduler.counters
         if counters.reused_tokens:
             raise RuntimeError("a timed prompt was found in the prefix cache")
-        network = Network.outline(self.model.config)
+        network = outline(self.model.config)
         on_every_row = [network.blocks[:-1], network.blocks[-1].mixer.project]
         return {
             "weight_bytes": runner.weight_bytes,

@@ -21,6 +21,7 @@ EXPORT = [
 LLAMA_CPP = "llama-cpp-python==0.3.38"
 QUIET = {"CI": "true"}  # keeps OpenVINO's tools from sending usage statistics
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TRANSLATOR, SUMMARIZER = "google-t5/t5-small", "facebook/bart-large-cnn"
 
 
 def _run(*command, **environment):
@@ -76,9 +77,8 @@ def folder(name):
 
     def make(path):
         import torch
-        from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
-
-        from uwaga.checkpoint.hub import locate
+        from huggingface_hub import hf_hub_download
+        from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
         if name == "1b":
             shape = {"hidden_size": 1920, "intermediate_size": 8192, "num_hidden_layers": 16, "initializer_range": 0.02}
@@ -86,10 +86,12 @@ def folder(name):
             torch.manual_seed(0)
             model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)
         else:
-            model = AutoModelForCausalLM.from_pretrained(name)
+            kind = AutoModelForSeq2SeqLM if name in (TRANSLATOR, SUMMARIZER) else AutoModelForCausalLM
+            model = kind.from_pretrained(name)
         model.save_pretrained(path)
         AutoTokenizer.from_pretrained(SMALL if name == "1b" else name).save_pretrained(path)
-        shutil.copy(locate(SMALL if name == "1b" else name) / "tokenizer.json", path)  # llama.cpp knows it by its hash
+        tokenizer = hf_hub_download(SMALL if name == "1b" else name, "tokenizer.json")
+        shutil.copy(tokenizer, path)  # llama.cpp knows it by its hash
 
     return _once(PEERS / "models" / name.replace("/", "--") / "original", make)
 
@@ -101,14 +103,14 @@ def gguf(source, kind):
     )
 
 
-def openvino(source, kind):
-    command = [PEERS / "export/bin/optimum-cli", "export", "openvino", "--task", "text-generation-with-past"]
+def openvino(source, kind, task="text-generation"):
+    command = [PEERS / "export/bin/optimum-cli", "export", "openvino", "--task", f"{task}-with-past"]
     return _once(
         source.with_name(f"openvino-{kind}"),
         lambda out: _run(*command, "--model", source, "--weight-format", kind, out),
     )
 
 
-def ctranslate2(source):
-    command = [PEERS / "run/bin/ct2-transformers-converter", "--model", source, "--quantization", "int8"]
-    return _once(source.with_name("ctranslate2"), lambda out: _run(*command, "--output_dir", out))
+def ctranslate2(source, kind):
+    command = [PEERS / "run/bin/ct2-transformers-converter", "--model", source, "--quantization", kind]
+    return _once(source.with_name(f"ctranslate2-{kind}"), lambda out: _run(*command, "--output_dir", out))

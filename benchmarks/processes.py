@@ -11,7 +11,7 @@ from statistics import median
 
 from benchmarks.peers import SMALL
 from benchmarks.report import table
-from benchmarks.worker import Worker
+from benchmarks.worker import Decoder
 
 QUESTION = "Why is the sky blue?"
 SCRIPT = f"""
@@ -51,8 +51,8 @@ def sharing(threads, rounds):
     """Each process takes all the cores."""
     settings, rows = {"path": SMALL, "threads": threads, "precision": "int8"}, []
     with (
-        closing(Worker(sys.executable, "Uwaga", **settings)) as one,
-        closing(Worker(sys.executable, "Uwaga", **settings)) as two,
+        closing(Decoder(sys.executable, "Uwaga", **settings)) as one,
+        closing(Decoder(sys.executable, "Uwaga", **settings)) as two,
     ):
         for streams, count in ((1, 512), (16, 128)):
             kept = []

@@ -2,6 +2,7 @@
 
 import json
 import os
+import pkgutil
 import subprocess
 import sys
 import tempfile
@@ -10,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks import engines
 from benchmarks.peers import QUIET
 
 
@@ -26,7 +26,6 @@ class Worker:
         self._process = subprocess.Popen(
             command, text=True, env=environment | QUIET, cwd=Path(__file__).parents[1], **pipes
         )
-        self.timed([[5] * 8], 2)
 
     def ask(self, *request):
         print(json.dumps(request), file=self._process.stdin, flush=True)
@@ -35,18 +34,37 @@ class Worker:
             raise RuntimeError(f"{self._process.args} failed:\n{self._log.read()[-3000:]}")
         return json.loads(answer)
 
-    def timed(self, prompts, count):
+    def take_turn(self, *request):
         time.sleep(0.25)  # the last engine's threads spin for up to 200 ms before they sleep
-        return self.ask("generate", prompts, count)
+        return self.ask(*request)
+
+    def close(self):
+        self._process.stdin.close()
+        self._process.wait()
+
+
+class Decoder(Worker):
+    def __init__(self, python, engine, **settings):
+        super().__init__(python, f"engines:{engine}", **settings)
+        self.timed([[5] * 8], 2)
+
+    def timed(self, prompts, count):
+        return self.take_turn("generate", prompts, count)
 
     def logits(self, ids):
         with tempfile.TemporaryDirectory() as folder:
             self.ask("logits", ids, f"{folder}/logits.npy")
             return np.load(f"{folder}/logits.npy")
 
-    def close(self):
-        self._process.stdin.close()
-        self._process.wait()
+
+class Rewriter(Worker):
+    def __init__(self, python, engine, **settings):
+        super().__init__(python, f"rewriters:{engine}", **settings)
+        self.timed([["The weather is fine today."]])
+
+    def timed(self, calls):
+        """Each call is a list of texts. Gives the seconds of each call, and all the new texts."""
+        return self.take_turn("rewrite", calls)
 
 
 def _answer(engine, request):
@@ -58,6 +76,13 @@ def _answer(engine, request):
             if [len(each) for each in new] != [count] * len(prompts):
                 raise RuntimeError(f"asked for {count} tokens each, and got {[len(each) for each in new]}")
             return seconds
+        case ["rewrite", calls]:
+            seconds, new = [], []
+            for texts in calls:
+                started = time.perf_counter()
+                new += engine.rewrite(texts)
+                seconds.append(time.perf_counter() - started)
+            return seconds, new
         case ["logits", ids, file]:
             return np.save(file, engine.logits(ids))
         case ["facts"]:
@@ -68,7 +93,7 @@ def _answer(engine, request):
 def main():
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # some engines chatter on standard output
-    engine = getattr(engines, sys.argv[1])(**json.loads(sys.argv[2]))
+    engine = pkgutil.resolve_name(f"benchmarks.{sys.argv[1]}")(**json.loads(sys.argv[2]))
     for line in sys.stdin:
         print(json.dumps(_answer(engine, json.loads(line))), file=answers, flush=True)
 
