@@ -4,14 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from uwaga.errors import UwagaError
-from uwaga.results import Completion
+from uwaga.results import Completion, Label, Ranked, Span
 
 if TYPE_CHECKING:
     from uwaga.evaluation import evaluate
     from uwaga.model import Model, create, load
 
 __version__ = "0.1.0"
-__all__ = ["Completion", "Model", "UwagaError", "create", "evaluate", "load"]
+__all__ = ["Completion", "Label", "Model", "Ranked", "Span", "UwagaError", "create", "evaluate", "load"]
 
 
 def __getattr__(name: str) -> object:

@@ -1,8 +1,10 @@
 """The names of a checkpoint's files, and the reading of those that are JSON."""
 
 import json
+import re
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from uwaga.errors import UwagaError
 
@@ -25,6 +27,56 @@ TOKENIZER = (
     "target.spm",
     "target_vocab.json",
 )
+PREPROCESSOR, PROCESSOR = "preprocessor_config.json", "processor_config.json"
+MODULES, SENTENCE_BERT, SENTENCE = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
+PREPARATION = (PREPROCESSOR, PROCESSOR, MODULES, SENTENCE_BERT, SENTENCE)
+"""How images are prepared, and how sentence-transformers turns hidden states into one vector."""
+SIDE = (GENERATION, *TOKENIZER, *PREPARATION)
+
+
+class Module(NamedTuple):
+    """An entry of modules.json."""
+
+    kind: str  # the class's bare name if it is sentence-transformers' own, whose paths have changed; else its path
+    path: str  # a folder beside modules.json, or "" for none of its own
+
+    @property
+    def config(self) -> str:
+        return f"{self.path}/{CONFIG}"
+
+    @property
+    def weights(self) -> list[str]:
+        """The files that may hold them, in order of preference."""
+        return [f"{self.path}/{name}" for name in WEIGHTS[::2] if self.kind in ("Dense", "LayerNorm")]
+
+
+def side_files(folder: Path) -> dict[str, bytes]:
+    """All that a model needs besides its config.json and its weights, by name relative to the folder."""
+    names = [*SIDE]
+    for module in module_folders(folder):
+        names += [module.config, *[name for name in module.weights if (folder / name).exists()][:1]]
+    return {name: read(folder / name) for name in names if (folder / name).exists()}
+
+
+def module_folders(folder: Path) -> list[Module]:
+    """The modules that have a folder of their own."""
+    found = [each for each in modules(read(folder / MODULES)) if each.path] if (folder / MODULES).exists() else []
+    for module in found:
+        if (folder / module.path).is_symlink():  # the Hugging Face cache links files, but never folders
+            raise UwagaError(f"{MODULES} names {module.path}, which is a link; copy that folder into {folder}")
+    return found
+
+
+def modules(content: bytes) -> list[Module]:
+    entries, found = _json(MODULES, content), []
+    if not isinstance(entries, list) or not all(isinstance(each, dict) and "type" in each for each in entries):
+        raise UwagaError(f"{MODULES} should hold a list of modules, each with a type and a path")
+    for entry in entries:
+        kind, path = str(entry["type"]), entry.get("path", "")
+        if not isinstance(path, str) or not re.fullmatch(r"(\w[\w .-]{0,99})?", path):
+            raise UwagaError(f"{MODULES} names the path {path!r:.80}; a module's folder must lie directly beside it")
+        found.append(Module(kind.rpartition(".")[2] if kind.startswith("sentence_transformers.") else kind, path))
+    return found
 
 
 def read(file: Path) -> bytes:
@@ -35,13 +87,14 @@ def read(file: Path) -> bytes:
 
 
 def parse(name: object, content: bytes) -> dict[str, Any]:
-    try:
-        parsed = json.loads(content)
-    except (ValueError, RecursionError) as error:
-        raise UwagaError(f"{name} is not valid JSON: {error}") from error
-    if not isinstance(parsed, dict):
+    if not isinstance(parsed := _json(name, content), dict):
         raise UwagaError(f"{name} should hold a JSON object")
     return parsed
+
+
+def parse_side(side: Mapping[str, bytes], name: str) -> dict[str, Any]:
+    """One of `side_files`. If it is not there, it says nothing."""
+    return parse(name, side.get(name, b"{}"))
 
 
 def weight_files(entry: Path) -> list[Path]:
@@ -52,6 +105,13 @@ def weight_files(entry: Path) -> list[Path]:
     if not isinstance(places, dict) or not all(_is_shard(name) for name in places.values()):
         raise UwagaError(f"{entry} should have a weight_map that names .safetensors or .bin files beside it")
     return [entry.parent / name for name in sorted(set(places.values()))]
+
+
+def _json(name: object, content: bytes) -> Any:
+    try:
+        return json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise UwagaError(f"{name} is not valid JSON: {error}") from error
 
 
 def _is_shard(name: object) -> bool:

@@ -11,6 +11,9 @@ from uwaga.families import Settings, family_of
 
 log = logging.getLogger("uwaga")
 
+SPARE = {*files.TOKENIZER} - {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
+"""Not worth a request beside a tokenizer.json."""
+
 
 def locate(name: str | os.PathLike[str], revision: str | None = None, weights: bool = True) -> Path:
     """A model that is in the cache costs no request. Without `weights`, only its small files are fetched."""
@@ -35,38 +38,62 @@ def locate(name: str | os.PathLike[str], revision: str | None = None, weights: b
 
 
 def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
-    from huggingface_hub import is_offline_mode, snapshot_download, try_to_load_from_cache
-    from huggingface_hub.errors import LocalEntryNotFoundError
+    """Another program may have fetched only some of the files, or a download may have been cut short."""
+    from huggingface_hub import get_cached_repo_tree, is_offline_mode, try_to_load_from_cache
+    from huggingface_hub.errors import CachedRepoTreeNotFoundError
 
-    tokenizers = ("tokenizer.json", "vocab.json", "tokenizer.model")
-    if not (is_offline_mode() or any(try_to_load_from_cache(name, each, revision=revision) for each in tokenizers)):
-        return None  # another program may have fetched only the weights; a file known to be absent counts as found
-    try:  # the cache knows which files the model has, so this notices a download that was cut short
-        needed = [files.CONFIG, files.GENERATION, "tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
-        needed += ["source.spm", "target.spm"]
-        folder = Path(snapshot_download(name, revision=revision, allow_patterns=needed, local_files_only=True))
-    except LocalEntryNotFoundError:
+    if not isinstance(config := try_to_load_from_cache(name, files.CONFIG, revision=revision), str):
         return None
+    folder = Path(config).parent
+    modules, offered = files.module_folders(folder), set()
+    with suppress(CachedRepoTreeNotFoundError):  # a download of ours leaves the list of the model's files
+        offered = {file.path for file in get_cached_repo_tree(name, revision=revision)}
+    if offered:
+        needed = {*files.SIDE, *(module.config for module in modules)} - (
+            SPARE if "tokenizer.json" in offered else set()
+        )
+        if not all((folder / file).exists() for file in needed & offered):
+            return None
+    elif not is_offline_mode():
+        tokenizers = ("tokenizer.json", "vocab.json", "tokenizer.model")  # one that is known to be absent counts too
+        if _is_encoder(folder) or not any(try_to_load_from_cache(name, each, revision=revision) for each in tokenizers):
+            return None
     entries = [folder / entry for entry in files.WEIGHTS if (folder / entry).exists()]
     whole = bool(entries) and all(file.exists() for file in files.weight_files(entries[0]))
-    return folder if (folder / files.CONFIG).exists() and (whole or not weights) else None
+    whole &= all(any((folder / file).exists() for file in module.weights) for module in modules if module.weights)
+    return folder if whole or not weights else None
 
 
 def _download(name: str, revision: str | None, weights: bool) -> Path:
     """Small files come first, so a folder with all its weights is complete."""
     from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
-    from huggingface_hub.errors import EntryNotFoundError
 
     log.warning("Downloading %s from the Hugging Face Hub.", name)
     folder = Path(hf_hub_download(name, files.CONFIG, revision=revision)).parent
-    commit, small = folder.name, [files.GENERATION, *files.TOKENIZER]
-    snapshot_download(name, revision=commit, allow_patterns=small)
-    with suppress(EntryNotFoundError):  # asking for a file by name makes the cache remember that there is none
-        hf_hub_download(name, "tokenizer.json", revision=commit)
+    commit = folder.name
+    snapshot_download(name, revision=commit, allow_patterns=[*files.SIDE])
+    if modules := files.module_folders(folder):
+        snapshot_download(name, revision=commit, allow_patterns=[module.config for module in modules])
     if weights:
-        family_of(Settings(files.parse(files.CONFIG, files.read(folder / files.CONFIG))))  # refuse before the long wait
+        family_of(_settings(folder))  # refuse before the long wait
         offered = list_repo_files(name, revision=commit)
+        for module in modules:
+            if entry := next((entry for entry in module.weights if entry in offered), None):
+                hf_hub_download(name, entry, revision=commit)
         if entry := next((entry for entry in files.WEIGHTS if entry in offered), None):
             for file in files.weight_files(Path(hf_hub_download(name, entry, revision=commit))):
                 hf_hub_download(name, file.name, revision=commit)
     return folder
+
+
+def _settings(folder: Path) -> Settings:
+    return Settings(files.parse(files.CONFIG, files.read(folder / files.CONFIG)))
+
+
+def _is_encoder(folder: Path) -> bool:
+    """One runs without its modules.json or its image settings, and then gives other results."""
+    try:
+        settings = _settings(folder)
+        return not family_of(settings).config(settings).generates
+    except UwagaError:  # opening the checkpoint will say why
+        return False

@@ -9,7 +9,7 @@ from numbers import Number
 from typing import Any, Self, TypeVar
 
 from uwaga.config import Config
-from uwaga.engine import Engine
+from uwaga.engine import EncoderEngine, Engine
 from uwaga.errors import UwagaError, whole
 from uwaga.progress import progress
 from uwaga.text import Tokenizer
@@ -139,7 +139,9 @@ def one_or_many(given: Any, read: Callable[[Any], Item], run: Callable[[list[Ite
     return run(items)
 
 
-def finish(engine: Engine, sequences: Iterable[Any], futures: list[Future[Item]], doing: str) -> list[Item]:
+def finish(
+    engine: Engine | EncoderEngine, sequences: Iterable[Any], futures: list[Future[Item]], doing: str
+) -> list[Item]:
     """Submits sequences and waits for the futures. If the wait is broken off, as by Ctrl-C, they are cancelled."""
     try:
         engine.submit(sequences)

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 from uwaga.engine import Engine
-from uwaga.errors import UwagaError
 from uwaga.tasks.languages import Pair, choose_pair, stated_pairs
 from uwaga.tasks.options import Defaults, Options
 from uwaga.tasks.prompts import Reader
@@ -34,14 +33,12 @@ class TextToText:
         self.tasks = frozenset(["generate", *(name for name in has if has[name] and reader.source_vocabulary)])
 
     def translate(self, given: Any, source: object, target: object, options: Options) -> Any:
-        self._need("translate")
         pair = choose_pair(self._pairs, source, target)
         rewriter = self._rewriter({**pair.settings, "max_new_tokens": None}, options)
         rewriter.marks = list(pair.marks)
         return rewriter.each(given, partial(translation, rewriter, pair.source or "en"), "Translating")
 
     def summarize(self, given: Any, options: Options) -> Any:
-        self._need("summarize")
         settings = dict(self._summary or {})
         stated = {**self._defaults.stated, **settings}
         if (
@@ -52,15 +49,6 @@ class TextToText:
             settings["max_new_tokens"] = most - 1  # it counts the start token
         rewriter = self._rewriter(settings, options)
         return rewriter.each(given, partial(summary, rewriter), "Summarising")
-
-    def _need(self, task: str) -> None:
-        if task not in self.tasks:
-            way_out = (
-                "choose another model"
-                if self._reader.source_vocabulary
-                else "ask it in a prompt, or choose an encoder-decoder"
-            )
-            raise UwagaError(f"this model cannot {task}; it can {' and '.join(sorted(self.tasks))}, so {way_out}")
 
     def _rewriter(self, settings: Mapping[str, Any], options: Options) -> Rewriter:
         settled = self._defaults.for_task(settings).settle(options, None)

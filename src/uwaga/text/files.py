@@ -115,7 +115,7 @@ def _t5(files: Files, settings: dict[str, Any]) -> Tokenizer:
 OLDER = (  # the files that tokenizers were published with before tokenizer.json
     (["gpt2"], ["vocab.json", "merges.txt"], _gpt2),
     (["bart", "roberta"], ["vocab.json", "merges.txt"], _bart),
-    (["bert", "distilbert"], ["vocab.txt"], _bert),
+    (["bert", "distilbert", "electra"], ["vocab.txt"], _bert),
     (["marian"], ["source.spm", "target.spm", "vocab.json"], _marian),
     (["t5", "mt5"], ["spiece.model"], _t5),
 )

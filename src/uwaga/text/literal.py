@@ -43,6 +43,9 @@ class LiteralEncoder:
     def encode_plain(self, text: str) -> tokenizers.Encoding:
         return self._pipeline.encode(text)
 
+    def split(self, text: str) -> tokenizers.Encoding:
+        return self._pipeline.encode(text, add_special_tokens=False)
+
     def encode(self, render: Callable[[Any], str], content: Any) -> list[int]:
         masked = _change_strings(content, lambda text: self._control.sub(lambda found: self._masks[found[0]], text))
         aliased = self._control.sub(lambda found: self._aliases[found[0]], render(masked))

@@ -7,9 +7,11 @@ from typing import Any
 import tokenizers
 
 from uwaga.errors import UwagaError
+from uwaga.text.frame import Frame
 from uwaga.text.literal import LiteralEncoder, strings_in
 from uwaga.text.template import ChatTemplate, Message, checked_messages
 from uwaga.text.tokenizer import NO_CHAT, Encoded, Tokenizer, content, unicode
+from uwaga.text.words import Split
 
 NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
@@ -30,6 +32,9 @@ class PipelineTokenizer(Tokenizer):
         exact = isinstance(pipeline.model, tokenizers.models.BPE)  # it spells every space, whatever the flag says
         self.spaced_punctuation = bool(settings.get("clean_up_tokenization_spaces")) and not exact
         self._frame = pipeline.num_special_tokens_to_add(False)
+        self._unknown, self._marks = str(unknown).lower(), self.control_ids - {self.unknown_id}
+        usual = (each for each in (self._named.get("mask_token"), "[MASK]", "<mask>") if each)
+        self.mask = next((each for each in usual if pipeline.token_to_id(each) in self.control_ids), None)
 
     def encode(self, text: str, target: bool = False) -> list[int]:
         return self._encode(text, framed=True)
@@ -42,6 +47,33 @@ class PipelineTokenizer(Tokenizer):
         spans = (span for token, span in zip(plain.ids, plain.offsets, strict=True) if token == self.unknown_id)
         return Encoded(plain.ids, "".join("".join(text[start:end].split()) for start, end in spans))
 
+    def split(self, texts: list[str], places: bool = False) -> list[Split]:
+        """Each valid text's own tokens, with none added and no control token. `places` costs time, so is on request."""
+        encode = self._pipeline.encode_batch if places else self._pipeline.encode_batch_fast
+        splits = []
+        for text, encoding in zip(texts, encode(texts, add_special_tokens=False), strict=True):
+            if not self.control_ids.isdisjoint(ids := encoding.ids) and self._spells_control(text, ids):
+                ids = (encoding := self._literal.split(text)).ids
+            splits.append(Split(ids, encoding.offsets, encoding.word_ids) if places else Split(ids))
+        return splits
+
+    def split_masked(self, parts: list[str]) -> tuple[list[int], list[int]]:
+        """The ids of texts with the mask between them, and where the masks are. Each part is ordinary text."""
+        mask = str(self.mask)
+        mask_id, ids = self._pipeline.token_to_id(mask), self._encode(text := mask.join(parts), framed=False)
+        words = [token for token in ids if token != mask_id]
+        if len(ids) - len(words) != len(parts) - 1 or self._spells_control(text, words):
+            ids = self._literal.encode(mask.join, parts)
+        return ids, [at for at, token in enumerate(ids) if token == mask_id]
+
+    def frame(self, texts: int) -> Frame:
+        return Frame.of(self._pipeline, texts)
+
+    @cached_property
+    def size(self) -> int:
+        """One more than the highest id. The ids have no gaps, but for a few added tokens."""
+        return int(max(self._pipeline.get_vocab_size(False) - 1, *self._pipeline.get_added_tokens_decoder(), 0)) + 1
+
     def spell(self, ids: Sequence[int]) -> str:
         return str(self._pipeline.decode(ids, skip_special_tokens=False))
 
@@ -53,6 +85,10 @@ class PipelineTokenizer(Tokenizer):
         if any(not self.control_ids.isdisjoint(self._encode(text, framed=False)) for text in strings_in(given)):
             return self._literal.encode(self._template.render, given)
         return self._encode(self._template.render(given), framed=False)
+
+    def _spells_control(self, text: str, ids: list[int]) -> bool:
+        """The unknown token is common, and seldom because a text spells it."""
+        return not self._marks.isdisjoint(ids) or (self.unknown_id in ids and self._unknown in text.lower())
 
     def _encode(self, text: str, framed: bool) -> list[int]:
         return list(self._pipeline.encode(unicode(text), add_special_tokens=framed).ids)

@@ -1,0 +1,101 @@
+"""Starts a model, from a checkpoint or from a preset."""
+
+import os
+from collections.abc import Callable
+from typing import Literal, Never, get_args
+
+import torch
+
+from uwaga import machine
+from uwaga.checkpoint import Checkpoint, Fresh
+from uwaga.config import Precision
+from uwaga.errors import UwagaError, whole
+from uwaga.model.model import Model
+from uwaga.nn import outline
+from uwaga.ops.batch import pages_for
+from uwaga.ops.cpu.runner import CpuRunner
+from uwaga.ops.cpu.threads import MAX_THREADS
+from uwaga.ops.eager import EagerRunner
+from uwaga.ops.runner import Capacity, Runner
+from uwaga.text import read_tokenizer
+
+
+def load(
+    name: str | os.PathLike[str],
+    *,
+    precision: Precision | Literal["auto"] = "auto",
+    device: str | torch.device = "cpu",
+    threads: int | None = None,
+    revision: str | None = None,
+    cache_tokens: int | None = None,
+    step_tokens: int = Capacity.tokens,
+    **unsupported: Never,
+) -> Model:
+    """Loads a checkpoint from a folder, or by its name on the Hugging Face Hub.
+
+    precision: "auto" keeps the checkpoint's own, so nothing is lost unasked.
+    device: "cpu" runs the tuned kernels; "cuda" runs the plain PyTorch ops.
+    threads: by default one for each core that this process may use.
+    cache_tokens: room for the keys and values of all requests; by default what fits in half of the free memory.
+    step_tokens: the most tokens in one step. Fewer keep streams smoother beside long prompts.
+    """
+    if unsupported:
+        raise UwagaError(f"the option {min(unsupported)} is not supported; help(uwaga.load) lists those that are")
+    return _started(lambda: Checkpoint(name, revision), precision, device, threads, cache_tokens, step_tokens)
+
+
+def create(
+    preset: str,
+    *,
+    seed: int = 0,
+    precision: Precision | Literal["auto"] = "auto",
+    device: str | torch.device = "cpu",
+    threads: int | None = None,
+    cache_tokens: int | None = None,
+    step_tokens: int = Capacity.tokens,
+    **overrides: object,
+) -> Model:
+    """A new, untrained model: "transformer-base" or "transformer-big", the encoder-decoder of 2017.
+
+    overrides: vocabulary, context, width, layers, heads, feed_forward, activation, and norm_place="before" for Pre-LN.
+    The other options are those of `load`.
+    """
+    seed = whole("seed", seed, -(2**64), 2**64)
+    return _started(lambda: Fresh(preset, overrides, seed), precision, device, threads, cache_tokens, step_tokens)
+
+
+def _started(
+    open_source: Callable[[], Checkpoint],
+    precision: Precision | Literal["auto"],
+    device: str | torch.device,
+    threads: int | None,
+    cache_tokens: int | None,
+    step_tokens: int,
+) -> Model:
+    """Checks the options before it opens the source, which may take a download."""
+    if precision not in (precisions := ("auto", *get_args(Precision))):
+        raise UwagaError(f"the precision {precision!r} is not supported; choose one of {', '.join(precisions)}")
+    place = _device(device)
+    workers = min(machine.threads(), MAX_THREADS) if threads is None else whole("threads", threads, 1, MAX_THREADS)
+    pages = None if cache_tokens is None else pages_for(whole("cache_tokens", cache_tokens, 1))
+    capacity = Capacity(whole("step_tokens", step_tokens, 1, 16384), pages=pages)
+    source = open_source()
+    tokenizer = read_tokenizer(source.side_files, source.settings.get("model_type"))
+    if precision == "auto":
+        precision = "bfloat16" if source.dtype == torch.bfloat16 else "float32"
+    runner: Runner
+    if place.type == "cpu":
+        runner = CpuRunner(source.outline, source.config, precision, capacity, workers)
+    else:
+        runner = EagerRunner(outline(source.config), source.config, precision, capacity, place)
+    runner.load(source.blocks)
+    return Model(source, tokenizer, runner, precision)
+
+
+def _device(name: str | torch.device) -> torch.device:
+    kind, _, index = str(name).partition(":")
+    if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
+        raise UwagaError(f"the device {name!r} is not supported; choose cpu, cuda or cuda:N")
+    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+        raise UwagaError(f"there is no device {name}: PyTorch sees {torch.cuda.device_count()} CUDA devices")
+    return torch.device(kind, int(index or 0)) if kind == "cuda" else torch.device(kind)
