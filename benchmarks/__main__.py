@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import decoders, peers, processes, rewriting
+from benchmarks import decoders, encoding, peers, processes, rewriting, understanding
 from uwaga import machine
 from uwaga.ops.cpu.target import TARGET
 
@@ -15,6 +15,16 @@ DECODERS = {
     "1b-int8": ("1b", "int8"),
 }
 TRANSLATORS = {"translate-int8": "int8", "translate-float32": "float32"}
+EMBEDDERS = {
+    f"{name}-{work}": (compare, model, precision)
+    for name, model in (("minilm", peers.MINILM), ("bert", peers.BERT))
+    for work, compare, precision in (
+        *((precision, encoding.sentences, precision) for precision in ("int8", "bfloat16", "float32")),
+        ("one", encoding.one_sentence, "int8"),
+        ("passages", encoding.passages, "int8"),
+    )
+}
+CLASSIFIERS = {"vit-int8": peers.VIT, "swin-int8": peers.SWIN}
 FILES = {  # what each suite reads from the data folder
     **{suite: ["wikitext-2/valid.txt"] for suite in DECODERS},
     "start-up": [],
@@ -22,10 +32,14 @@ FILES = {  # what each suite reads from the data folder
     **{suite: ["ntrex/news.en", "ntrex/news.de"] for suite in TRANSLATORS},
     "summarize-int8": ["news-summaries/articles.jsonl"],
     "memory": ["ntrex/news.en"],
+    **{suite: ["ntrex/news.en"] for suite in EMBEDDERS},
+    **{suite: ["imagenet-sample/labels.csv"] for suite in CLASSIFIERS},
+    "encoder-accuracy": [file for _, file, *_ in understanding.SCORED],
+    "encoder-memory": ["banking77/train.csv"],
 }
 
 parser = argparse.ArgumentParser(description="Times uwaga against its peers. Run nothing else meanwhile.")
-parser.add_argument("data", type=Path, help="a folder that holds wikitext-2, ntrex and news-summaries")
+parser.add_argument("data", type=Path, help="a folder that holds the data sets that docs/speed.md names")
 parser.add_argument("--only", action="append", choices=FILES)
 parser.add_argument("--rounds", type=int, help="by default 2 for translation and summaries, and 5 for the rest")
 parser.add_argument("--search", action="store_true", help="also translate and summarise at half and twice each batch")
@@ -42,12 +56,21 @@ for suite, files in suites.items():
         processes.start_up(rounds)
     elif suite == "sharing":
         processes.sharing(threads, rounds)
+    elif suite == "encoder-accuracy":
+        understanding.accuracy(arguments.data, threads)
+    elif suite == "encoder-memory":
+        understanding.memory("int8", *files)
     else:
         peers.install()
         if suite in DECODERS:
             decoders.compare(*DECODERS[suite], *texts, threads, rounds)
         elif suite in TRANSLATORS:
             rewriting.translate(TRANSLATORS[suite], *texts, threads, long_rounds, arguments.search)
+        elif suite in EMBEDDERS:
+            compare, *which = EMBEDDERS[suite]
+            compare(*which, *texts, threads, rounds)
+        elif suite in CLASSIFIERS:
+            encoding.images(CLASSIFIERS[suite], "int8", *files, threads, rounds)
         elif suite == "summarize-int8":
             rewriting.summarize("int8", *texts, threads, long_rounds, arguments.search)
         else:

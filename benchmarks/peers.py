@@ -1,5 +1,6 @@
 """Installs the peers under .peers/, and converts models to their formats. Each step is done once."""
 
+import json
 import os
 import shutil
 import subprocess
@@ -11,6 +12,7 @@ ROOT = Path(__file__).parents[1]
 PEERS = ROOT / ".peers"
 PYTHON = str(PEERS / "run/bin/python")
 RUN = ["torch", "transformers", "openvino-genai==2026.4.1.0", "ctranslate2==4.9.5", "sentencepiece", "protobuf"]
+ENCODING = ["onnxruntime==1.32.0", "onnx==1.24.0", "pillow==13.0.0"]
 EXPORT = [
     "torch==2.13.0",
     "optimum-intel==2.4.0",
@@ -19,9 +21,11 @@ EXPORT = [
     "openvino-tokenizers==2026.4.1.0",
 ]
 LLAMA_CPP = "llama-cpp-python==0.3.38"
-QUIET = {"CI": "true"}  # keeps OpenVINO's tools from sending usage statistics
+QUIET = {"CI": "true", "ORT_DISABLE_TELEMETRY": "1"}  # keeps OpenVINO and ONNX Runtime from sending usage statistics
 SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TRANSLATOR, SUMMARIZER = "google-t5/t5-small", "facebook/bart-large-cnn"
+MINILM, BERT = "sentence-transformers/all-MiniLM-L6-v2", "google-bert/bert-base-uncased"
+VIT, SWIN = "google/vit-base-patch16-224", "microsoft/swin-tiny-patch4-window7-224"
 
 
 def _run(*command, **environment):
@@ -34,6 +38,13 @@ def _run(*command, **environment):
 
 
 def install():
+    _install_generators()
+    if not (PEERS / "installed-encoding").exists():
+        _run(PYTHON, "-m", "pip", "install", "-c", ROOT / "constraints.txt", *ENCODING)
+        (PEERS / "installed-encoding").touch()
+
+
+def _install_generators():
     """llama.cpp is built from source for this processor, since prebuilt ones are several times slower."""
     if (PEERS / "installed").exists():
         return
@@ -61,7 +72,7 @@ def install():
     (PEERS / "installed").touch()
 
 
-def _once(target, make):
+def once(target, make):
     """Calls make(path), and gives the result its name only when it is whole."""
     if not target.exists():
         unfinished = target.with_name(f"unfinished-{target.name}")
@@ -93,19 +104,37 @@ def folder(name):
         tokenizer = hf_hub_download(SMALL if name == "1b" else name, "tokenizer.json")
         shutil.copy(tokenizer, path)  # llama.cpp knows it by its hash
 
-    return _once(PEERS / "models" / name.replace("/", "--") / "original", make)
+    return once(PEERS / "models" / name.replace("/", "--") / "original", make)
+
+
+def encoder_folder(name):
+    """A copy of an encoder's files. MiniLM's is set to read all its 512 positions at once, as the peers do."""
+
+    def make(path):
+        from huggingface_hub import hf_hub_download
+
+        files = ["preprocessor_config.json"] if name in (VIT, SWIN) else ["tokenizer.json", "tokenizer_config.json"]
+        files += ["modules.json", "1_Pooling/config.json"] if name == MINILM else []
+        for file in ("config.json", "model.safetensors", *files):
+            (path / file).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(hf_hub_download(name, file), path / file)
+        if name == MINILM:
+            (path / "sentence_bert_config.json").write_text(json.dumps({"max_seq_length": 512}))
+
+    return once(PEERS / "models" / name.replace("/", "--") / "original", make)
 
 
 def gguf(source, kind):
     (script,) = PEERS.glob("source/*/vendor/llama.cpp/convert_hf_to_gguf.py")
-    return _once(
+    return once(
         source.with_name(f"{kind}.gguf"), lambda out: _run(PYTHON, script, source, "--outtype", kind, "--outfile", out)
     )
 
 
 def openvino(source, kind, task="text-generation"):
-    command = [PEERS / "export/bin/optimum-cli", "export", "openvino", "--task", f"{task}-with-past"]
-    return _once(
+    task += "-with-past" if task.endswith("generation") else ""
+    command = [PEERS / "export/bin/optimum-cli", "export", "openvino", "--library", "transformers", "--task", task]
+    return once(
         source.with_name(f"openvino-{kind}"),
         lambda out: _run(*command, "--model", source, "--weight-format", kind, out),
     )
@@ -113,4 +142,11 @@ def openvino(source, kind, task="text-generation"):
 
 def ctranslate2(source, kind):
     command = [PEERS / "run/bin/ct2-transformers-converter", "--model", source, "--quantization", kind]
-    return _once(source.with_name(f"ctranslate2-{kind}"), lambda out: _run(*command, "--output_dir", out))
+    return once(source.with_name(f"ctranslate2-{kind}"), lambda out: _run(*command, "--output_dir", out))
+
+
+def onnx(source, *steps):
+    """Exported, and then put through these steps of to_onnx."""
+    before, step = (onnx(source, *steps[:-1]), steps[-1]) if steps else (source, "export")
+    command = [PYTHON, ROOT / "benchmarks/to_onnx.py", step, before]
+    return once(source.with_name("-".join(["onnx", *steps])), lambda out: _run(*command, out))

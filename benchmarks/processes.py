@@ -1,4 +1,4 @@
-"""Whole processes: the wait for a first token, and two processes that share the cores."""
+"""Whole processes: the wait for a first token, peak memory, and two processes that share the cores."""
 
 import os
 import subprocess
@@ -21,6 +21,22 @@ messages = [{{"role": "user", "content": {QUESTION!r}}}]
 inputs = tokenizer.apply_chat_template(messages, add_generation_prompt=True, return_tensors="pt")
 print(tokenizer.decode(model.generate(**inputs, max_new_tokens=1)[0, -1]), flush=True)
 """
+
+# A child's peak starts at that of the process that spawned it, so a small one stands in between.
+PEAK_OF = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
+"""
+
+
+def peak_of(*arguments):
+    """The peak MB of a command of uwaga's."""
+    command = [sys.executable, "-m", "uwaga", *arguments]
+    done = subprocess.run([sys.executable, "-c", PEAK_OF, *command], capture_output=True, text=True)
+    if done.returncode:
+        raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
+    return int(done.stdout) / 1e6
 
 
 def _first_output(*arguments, **environment):

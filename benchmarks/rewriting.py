@@ -1,7 +1,6 @@
 """Times uwaga and its peers in turn at translating and summarising, and prints speed, ratio, quality and memory."""
 
 import json
-import subprocess
 import sys
 import tempfile
 from contextlib import ExitStack, closing
@@ -13,6 +12,7 @@ from sacrebleu import corpus_bleu
 from tokenizers import Tokenizer
 
 from benchmarks import peers
+from benchmarks.processes import peak_of
 from benchmarks.report import table
 from benchmarks.worker import Rewriter
 
@@ -36,13 +36,6 @@ BEST = {
     ("float32", "greedy, one sentence"): ({}, FLOAT),
     ("float32", "4 beams, one sentence"): ({}, FLOAT),
 }
-
-# A child's peak starts at that of the process that spawned it, so a small one stands in between.
-PEAK_OF = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024)
-"""
 
 
 def contenders(model, precision, work, search=False):
@@ -144,12 +137,11 @@ def _command_peak(precision, lines):
     with tempfile.TemporaryDirectory() as folder:
         english, german = Path(folder, "news.en"), Path(folder, "news.de")
         english.write_text("".join(f"{line}\n" for line in lines), encoding="utf-8")
-        command = [sys.executable, "-m", "uwaga", "translate", "--model", peers.TRANSLATOR, "--precision", precision]
-        command += ["--target", "de", "--beams", "1", "--input", english, "--output", german]
-        done = subprocess.run([sys.executable, "-c", PEAK_OF, *command], capture_output=True, text=True)
-        if done.returncode or german.read_bytes().count(b"\n") != len(lines):
-            raise RuntimeError(f"{command} did not give {len(lines)} lines:\n{done.stderr[-3000:]}")
-        return int(done.stdout) / 1e6
+        command = ["translate", "--model", peers.TRANSLATOR, "--precision", precision, "--target", "de", "--beams", "1"]
+        peak = peak_of(*command, "--input", english, "--output", german)
+        if german.read_bytes().count(b"\n") != len(lines):
+            raise RuntimeError(f"{command} did not give {len(lines)} lines")
+        return peak
 
 
 def memory(precision, english, threads):

@@ -8,6 +8,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 
@@ -67,6 +68,17 @@ class Rewriter(Worker):
         return self.take_turn("rewrite", calls)
 
 
+class Encoder(Worker):
+    def __init__(self, python, engine, **settings):
+        super().__init__(python, f"encoders:{engine}", **settings)
+
+    def timed(self, calls, wait=True):
+        """Each call is a list of inputs. Gives the median seconds of a call, and all the results."""
+        with tempfile.TemporaryDirectory() as folder:
+            seconds = (self.take_turn if wait else self.ask)("encode", calls, f"{folder}/results.npy")
+            return median(seconds), np.load(f"{folder}/results.npy")
+
+
 def _answer(engine, request):
     match request:
         case ["generate", prompts, count]:
@@ -83,6 +95,16 @@ def _answer(engine, request):
                 new += engine.rewrite(texts)
                 seconds.append(time.perf_counter() - started)
             return seconds, new
+        case ["configure", settings]:
+            return engine.configure(**settings)
+        case ["encode", calls, file]:
+            seconds, results = [], []
+            for inputs in calls:
+                started = time.perf_counter()
+                results.append(engine.encode(inputs))
+                seconds.append(time.perf_counter() - started)
+            np.save(file, np.concatenate(results))
+            return seconds
         case ["logits", ids, file]:
             return np.save(file, engine.logits(ids))
         case ["facts"]:
