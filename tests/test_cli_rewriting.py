@@ -122,7 +122,7 @@ def test_the_ending_of_the_output_gives_its_format(german):
     save("a.tsv", [f"{LINES[0]}\tDzień dobry."])
     for source, output, want in (
         ("a.jsonl", "b.txt", f"{german[0]} {german[4]}"),
-        ("a.jsonl", "b.tsv", f"{LINES[0]} {LINES[4]}\t{german[0]} {german[4]}"),
+        ("a.jsonl", "b.csv", f'text,translation\n"{LINES[0]}\n{LINES[4]}","{german[0]}\n{german[4]}"'),
         ("a.tsv", "b.tsv", f"{LINES[0]}\tDzień dobry.\t{german[0]}"),
         ("a.tsv", "b.jsonl", f'{{"source": "{LINES[0]}", "target": "Dzień dobry.", "translation": "{german[0]}"}}'),
     ):
@@ -149,9 +149,9 @@ def test_a_text_file_is_one_article(t5):
         ("translate Hi -i a.txt --target de", "not both", False),
         ("translate -i none.txt --target de", "there is no file 'none.txt'", False),
         ("translate -i late.txt --target de", "late.txt, line 40,001: not UTF-8", False),
-        ("translate -i late.jsonl --target de", "late.jsonl, line 2: no column 'text'", False),
+        ("translate -i late.jsonl --target de", "late.jsonl, line 2: say with --column", False),
         ("translate -i a.txt --column body --target de", "no column 'body'", False),
-        ("summarize -i a.txt -o b.csv", ".csv files are not supported", False),
+        ("summarize -i a.txt -o b.pdf", ".pdf files cannot be written", False),
         ("summarize -i a.txt -o b.tsv --json", "--json does not fit", False),
         ("summarize -i a.txt -o none/b.txt", "no folder none", False),
         ("summarize -i a.txt -o .", "is a folder", False),
@@ -162,7 +162,10 @@ def test_a_text_file_is_one_article(t5):
 )
 def test_a_mistake_is_found_early_and_leaves_the_old_output(loads, arguments, message, loaded):
     save("a.txt", LINES), save("old.txt", ["old"])
-    save("late.txt", ["Hi"] * 40_000 + ["żaba"], "cp1250"), save("late.jsonl", [{"text": "a"}, {"body": "b"}])
+    (
+        save("late.txt", ["Hi"] * 40_000 + ["żaba"], "cp1250"),
+        save("late.jsonl", [{"day": "a"}, {"day": "a", "body": "b"}]),
+    )
     command, *flags = arguments.split()
     status, out, err = run(command, "-o", "old.txt", *flags, stdin=b"\0\0\0")
     assert (status, out, err.count("\n"), saved("old.txt"), bool(loads)) == (2, "", 1, "old\n", loaded)

@@ -109,9 +109,10 @@ def test_a_pipe_gives_each_line_without_waiting_for_the_next():
     os.close(reading)
 
 
-@pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.tsv"])
+@pytest.mark.parametrize("name", ["a.txt", "a.jsonl", "a.json", "a.tsv", "a.csv"])
 def test_memory_does_not_grow_with_the_file(tmp_path, name):
-    (tmp_path / name).write_text(f'{{"text":\t"{"word " * 200}"}}\n' * 4000)
+    line = f'{{"text":\t"{"word " * 200}"}}' if "json" in name else f"{'word ' * 200}\t1"
+    (tmp_path / name).write_text(f"{line}\n" * 4000)
     tracemalloc.start()
     try:
         (last,) = deque(open_table(tmp_path / name).rows(), 1)
@@ -119,4 +120,4 @@ def test_memory_does_not_grow_with_the_file(tmp_path, name):
     finally:
         tracemalloc.stop()
     assert last.where.endswith("line 4,000")
-    assert peak < 1_000_000
+    assert peak < 1_500_000

@@ -3,8 +3,7 @@ import json
 import pytest
 
 from uwaga import UwagaError
-from uwaga.data import Row, open_table
-from uwaga.data.json_lines import json_line
+from uwaga.data import Row, json_files, open_table, source
 from uwaga.data.rows import text_column
 
 
@@ -36,27 +35,11 @@ def test_unequal_files_give_both_counts(rows, first, second):
         rows(a_en="x\n" * first, a_de="y\n" * second)
 
 
-def test_a_tsv_has_no_header_and_no_quoting(rows, caplog):
-    found = rows(a_TSV='"Tea?" "Yes."\t"Herbaty?" "Tak."\n\n\t\n"Go\tIdź\t\t\n')
-    assert pairs(found) == [('"Tea?" "Yes."', '"Herbaty?" "Tak."'), ('"Go', "Idź")]
-    assert not caplog.text
-    assert len(rows(a_tsv="Source\tTarget\ntext\ttekst\n")) == 2
-    assert caplog.text.count("looks like a header") == 1
-    assert pairs(rows(a_tsv='"Say ""no""."\tNie\n' * 2)) == [('"Say ""no""."', "Nie")] * 2
-    assert caplog.text.count("looks quoted") == 1
-
-
-@pytest.mark.parametrize(("line", "tabs"), [("alone", 0), ("a\tb\tc", 2)])
-def test_a_tsv_line_is_two_texts(rows, line, tabs):
-    with pytest.raises(UwagaError, match=f"line 2: {tabs} tabs"):
-        rows(a_tsv=f"a\tb\n{line}\n")
-
-
-def test_a_json_row_is_written_back_as_it_was_typed(rows):
+def test_a_json_row_is_read_as_it_was_typed(rows):
     typed = '{"id":1.10,"big":1e999,"long":' + "9" * 5000 + ',"TEXT ":"\\u017c\u2028","half":"\\ud83d","id":NaN'
     (row,) = rows(a_jsonl=f"\n  \n {typed} }} \r\n\n")
     assert (row.text("text"), row.text("big"), row.text("id")) == ("ż\u2028", "1e999", "")
-    assert json_line(row, "text", "summary", 'ó\n"') == typed + ', "summary": "ó\\n\\""}'
+    assert row.json == typed + " }"
     assert row.where.endswith("line 3")
 
 
@@ -73,8 +56,70 @@ def test_a_json_row_is_written_back_as_it_was_typed(rows):
 )
 def test_a_bad_json_line_is_named(rows, line, message):
     deepest = '{"a":' + "[" * 99 + "]" * 99 + ', "b": [{}, "{{{"]}'
+    first, bad, last = rows(a_jsonl=f"{deepest}\n\n{line}\n{deepest}")
+    assert (first.fault, bad.fields, last.fault) == (None, {"unreadable": line}, None)
     with pytest.raises(UwagaError, match=f"a.jsonl, line 3: {message}"):
-        rows(a_jsonl=f"{deepest}\n\n{line}\n")
+        bad.text("text")
+
+
+@pytest.mark.parametrize("chunk", [1, 7, source.CHUNK])
+@pytest.mark.parametrize("layout", ["[%s,\n%s]", '{"version": 1.25, "data": [\n%s,\n%s], "end": []}', "%s\n%s\n"])
+def test_json_is_a_list_of_objects_wherever_the_reads_fall(rows, monkeypatch, chunk, layout):
+    monkeypatch.setattr(source, "CHUNK", chunk)
+    found = rows(a_json=layout % ('{"text": "a]},\\"",\n  "n": 1.10}', '{"text": "ż", "n": 12345, "items": [1]}'))
+    assert [(row.text("text"), row.text("n")) for row in found] == [('a]},"', "1.10"), ("ż", "12345")]
+    assert found[0].json == '{"text": "a]},\\"", "n": 1.10}'
+    assert found[1].where.endswith(f"line {3 + layout.startswith('{')}")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('[{"text": "a"},\n{"text":\n b}]', "line 3: not JSON"),
+        ('[{"text": "a"}\n{"text": "b"}]', "line 2: not JSON .expecting ','"),
+        ('[{"text": "a"},', "line 1: not JSON"),
+        ("text\nHello", "line 1: not JSON"),
+        ("[" * 100_000, "nested more than 100 deep"),
+        ('[{"text": "' + "a" * 300_000 + '"}]', "a row is over 100,000 characters"),
+    ],
+    ids=lambda value: value[:16],
+)
+def test_a_fault_in_json_is_named(rows, monkeypatch, text, message):
+    monkeypatch.setattr(json_files, "LONGEST", 100_000)
+    with pytest.raises(UwagaError, match=message):
+        rows(a_json=text)
+
+
+def test_squad_gives_a_row_for_each_question(rows):
+    asked = [{"question": "Who?", "answers": [{"text": "Ann", "answer_start": 0}, {"text": "Ann Lee"}]}]
+    paragraphs = [{"context": "Ann Lee ran.", "qas": asked}, {"context": "Nobody.", "qas": asked * 2}]
+    found = rows(a_json=json.dumps({"data": [{"title": "T", "paragraphs": paragraphs}], "version": "1.1"}, indent=1))
+    assert [row.text("context") for row in found] == ["Ann Lee ran.", "Nobody.", "Nobody."]
+    assert (found[0].text("title"), found[0].texts("answers")) == ("T", ["Ann", "Ann Lee"])
+
+
+def test_conll_in_its_dialects(rows):
+    text = "-DOCSTART- -X- O\n\n# id = 1\nNew NNP B-LOC\nYork NNP I-LOC\n \t\n\n#\tO\n#go\tO\n\n# O\nlost\n"
+    first, second, third = rows(a_conll=text)
+    assert first.fields == {"text": "New York", "tokens": ["New", "York"], "tags": ["B-LOC", "I-LOC"]}
+    assert second.texts("tokens") == ["#", "#go"]
+    with pytest.raises(UwagaError, match="line 12: a line needs a token and then its tag"):
+        third.text("text")
+    words = [("1-2", "It's", "_"), ("1", "It", "PRON"), ("2", "'s", "AUX")]
+    (row,) = rows(a_conllu="# text = It's\n" + "".join(f"{n}\t{w}\t_\t{tag}" + "\t_" * 6 + "\n" for n, w, tag in words))
+    assert (row.texts("tokens"), row.texts("tags")) == (["It", "'s"], ["PRON", "AUX"])
+
+
+def test_a_folder_gives_its_images_in_order_with_their_classes(tmp_path):
+    for name in ("dog/b.PNG", "cat/2.jpg", "cat/1.jpg", "cat/._1.jpg", "cat/Thumbs.db", ".cache/a.png", "top.webp"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    (tmp_path / "cat/up").symlink_to(tmp_path)
+    found = [tuple(row.fields.values()) for row in open_table(tmp_path).rows()]
+    assert found == [("top.webp",), ("cat/1.jpg", "cat"), ("cat/2.jpg", "cat"), ("dog/b.PNG", "dog")]
+    (tmp_path / "none").mkdir()
+    with pytest.raises(UwagaError, match="a folder with no images"):
+        open_table(tmp_path / "none")
 
 
 @pytest.mark.parametrize(
@@ -119,9 +164,15 @@ def test_a_guess_at_the_column_does_not_outlive_a_row_with_a_usual_name():
         text_column(Row({"date": "2024-01-03", "text": "Hello"}, "third"), so_far=guess)
 
 
-@pytest.mark.parametrize("ending", ["csv", "XLSX", "parquet", "pdf", "docx", "json", "jsonl_gz"])
+@pytest.mark.parametrize("ending", ["XLS", "npy", "pdf", "docx", "jsonl_gz"])
 def test_other_formats_are_refused_by_name(rows, ending):
-    with pytest.raises(UwagaError, match=f"{ending.lower().split('_')[-1]} files are not supported"):
+    with pytest.raises(UwagaError, match=f"{ending.lower().split('_')[-1]} files cannot be read"):
+        rows(**{f"a_{ending}": "text\nHello\n"})
+
+
+@pytest.mark.parametrize(("ending", "message"), [("xlsx", "not an Excel workbook"), ("parquet", "not Parquet")])
+def test_a_file_that_is_not_what_its_ending_says(rows, ending, message):
+    with pytest.raises(UwagaError, match=message):
         rows(**{f"a_{ending}": "text\nHello\n"})
 
 

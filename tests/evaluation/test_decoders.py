@@ -122,7 +122,7 @@ def test_columns_are_found_in_any_case_or_chosen_and_then_printed(tiny, tmp_path
         ([{"text": "a"}], {"task": "perplexity", "beams": 2}, "the option beams does not apply to perplexity"),
         (SUMS, {"task": "guess"}, "choose one of translate"),
         (SUMS, {"target": "de"}, "is scored by perplexity or exact-match, not by translate"),
-        (SUMS, {"column": ["label=answer"]}, "the role label does not apply"),
+        (SUMS, {"column": ["colour=answer"]}, "the role colour does not apply"),
         (SUMS, {"column": "answer"}, "ROLE=NAME"),
         (SUMS, {"column": {"answer": "gold"}}, "no column 'gold'; it has 'question', 'answer'"),
         (SUMS, {"precision": "int8"}, "set when a model is loaded"),

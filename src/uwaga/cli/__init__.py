@@ -8,8 +8,10 @@ import typer
 from uwaga.cli.describe import bench, info
 from uwaga.cli.judge import judge
 from uwaga.cli.options import TakesFiles, spread
+from uwaga.cli.rank import rerank
 from uwaga.cli.rewrite import summarize, translate
 from uwaga.cli.talk import talk
+from uwaga.cli.understand import answer, classify, embed, fill, tag
 from uwaga.errors import UwagaError
 
 app = typer.Typer(
@@ -20,8 +22,8 @@ app = typer.Typer(
 )
 app.command("chat", help="Answer one message or, in a terminal with none given, hold a conversation.")(spread(talk))
 app.command("generate", help="Continue a text.")(spread(talk))
-app.command()(spread(translate))
-app.command()(spread(summarize))
+for command in (translate, summarize, embed, classify, fill, tag, answer, rerank):
+    app.command()(spread(command))
 app.command("eval", cls=TakesFiles)(spread(judge))
 app.command()(info)
 app.command()(spread(bench))

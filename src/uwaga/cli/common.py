@@ -27,6 +27,14 @@ def load_model(name: str, loading: Loading) -> "Model":
         gc.enable()
 
 
+def load_generator(name: str, loading: Loading, command: str) -> "Model":
+    model = load_model(name, loading)
+    if not model.config.generates:
+        own = ", ".join(sorted({"classify" if task == "zero-shot" else task for task in model.tasks}))
+        raise UwagaError(f"{command} needs a model that writes text, but {name} is an encoder; its commands are {own}")
+    return model
+
+
 def standard_input(what: str, encoding: str | None) -> Source:
     if not sys.stdin or sys.stdin.isatty():
         raise UwagaError(f"give the {what} as an argument, or pipe it in")

@@ -4,7 +4,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from uwaga.cli.common import DEFAULT_MODEL, load_model, show
+from uwaga.cli.common import DEFAULT_MODEL, load_generator, show
 from uwaga.cli.options import MODEL_HELP, Json, Loading, ModelName, Revision
 
 
@@ -21,7 +21,7 @@ def bench(*, model: ModelName = DEFAULT_MODEL, loading: Loading, as_json: Json =
     """Measure a model's speed on this machine, in tokens a second."""
     from uwaga.timing import measure
 
-    loaded = load_model(model, loading)
+    loaded = load_generator(model, loading, "bench")
     speeds = {name: round(speed, 1) for name, speed in measure(loaded).items()}
     show(
         {"model": model, "precision": loaded.precision, "runner": str(loaded.engine.runner), "tokens_a_second": speeds},

@@ -6,12 +6,21 @@ from dataclasses import dataclass
 from functools import wraps
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 from typer.core import TyperCommand
+
+from uwaga.data import Layout
 
 MODEL_HELP = "A folder, or a name on the Hugging Face Hub."
 
 ModelName = Annotated[str, Option("--model", "-m", help=MODEL_HELP)]
+ModelOrDefault = Annotated[str | None, Option("--model", "-m", help=f"{MODEL_HELP} By default, one for the input.")]
+Text = Annotated[str | None, Argument(help="The text. Without it or --input, standard input is read.")]
+Top = Annotated[int | None, Option(help="How many of the best to give.")]
+Labels = Annotated[
+    list[str] | None, Option(metavar="A,B,C", help="Your own labels, for zero-shot. Repeat it if one has a comma.")
+]
+Template = Annotated[str | None, Option(help='What makes a sentence of a label. By default, "This example is {}."')]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 Encoding = Annotated[str | None, Option(help="Of input with no byte-order mark, such as cp1250. By default, UTF-8.")]
@@ -55,12 +64,36 @@ class Decoding(Searching):
 
 
 @dataclass(frozen=True)
-class Files(Group):
-    input: Annotated[str | None, Option("--input", "-i", metavar="FILE", help="Text, .jsonl or .tsv.")] = None
-    column: Annotated[str | None, Option(metavar="NAME", help="The input's column that holds the text.")] = None
+class Reading(Group):
+    format: Annotated[
+        str | None,
+        Option(help="Of the input: txt, csv, tsv, json, jsonl, parquet, xlsx or conll. By default, its ending."),
+    ] = None
     encoding: Encoding = None
+    header: Annotated[
+        bool | None, Option("--header/--no-header", help="Whether the columns have names, if that is in doubt.")
+    ] = None
+    quoted: Annotated[
+        bool | None, Option("--quoted/--no-quoted", help="Whether quotation marks wrap a TSV's cells, if in doubt.")
+    ] = None
+    sheet: Annotated[str | None, Option(metavar="NAME", help="Of a workbook with several.")] = None
+
+    def layout(self) -> Layout:
+        return Layout(self.format, self.header, self.quoted, self.sheet)
+
+
+@dataclass(frozen=True)
+class Files(Reading):
+    input: Annotated[str | None, Option("--input", "-i", metavar="FILE", help="Text, a table, or images.")] = None
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME", help="The column to read, by name or number. Twice for a pair.")
+    ] = None
     output: Annotated[str | None, Option("--output", "-o", metavar="FILE", help="Its ending gives its format.")] = None
     as_json: Json = False
+
+
+def split_labels(given: list[str] | None) -> list[str] | None:
+    return [label.strip() for label in given[0].split(",")] if given and len(given) == 1 else given or None
 
 
 def spread(command: Callable[..., None]) -> Callable[..., None]:

@@ -1,21 +1,18 @@
 """`uwaga translate` and `uwaga summarize`."""
 
 import re
-from functools import partial
-from typing import Annotated
-
-from typer import Argument, Option
 
 from uwaga.cli.common import load_model
-from uwaga.cli.job import Job
-from uwaga.cli.options import MODEL_HELP, Decoding, Files, Loading, ModelName, SourceLanguage, TargetLanguage
-from uwaga.data.rows import language_columns
+from uwaga.cli.job import Job, one_text
+from uwaga.cli.options import Decoding, Files, Loading, ModelName, ModelOrDefault, SourceLanguage, TargetLanguage, Text
+from uwaga.cli.picking import Picker
+from uwaga.data.answering import all_or_nothing
+from uwaga.data.names import language_columns
+from uwaga.data.writing import Results
 from uwaga.errors import UwagaError
 
 T5, T5_TARGETS = "google-t5/t5-small", ("de", "fr", "ro")
 SUMMARIZER = "facebook/bart-large-cnn"
-
-Text = Annotated[str | None, Argument(help="The text. Without it or --input, standard input is read.")]
 
 
 def translate(
@@ -23,7 +20,7 @@ def translate(
     *,
     source: SourceLanguage = None,
     target: TargetLanguage = None,
-    model: Annotated[str | None, Option("--model", "-m", help=f"{MODEL_HELP} By default, one for the pair.")] = None,
+    model: ModelOrDefault = None,
     files: Files,
     decoding: Decoding,
     loading: Loading,
@@ -36,22 +33,23 @@ def translate(
         name = default_translator(source, target)
     else:
         name = model
-    job = Job(text, files, "translation", by_line=True, usual_columns=language_columns(source or "en"))
+    picker = Picker(files.column, language_columns(source or "en"), blanks=True)
+    job = Job(one_text(text), files, picker, Results({"translation": str}))
     try:
         loaded = load_model(name, loading)
     except UwagaError as error:
         if name not in (model, T5) and name in str(error):  # not every pair has been published
             raise UwagaError(f"{error} (it is the default from {source} to {target}; --model names another)") from None
         raise
-    job.run(partial(loaded.translate, source=source, target=target, **decoding.given()))
+    job.run(all_or_nothing(loaded.translate, source=source, target=target, **decoding.given()))
 
 
 def summarize(
     text: Text = None, *, model: ModelName = SUMMARIZER, files: Files, decoding: Decoding, loading: Loading
 ) -> None:
     """Summarise a text, a file as one article, or a column of a table."""
-    job = Job(text, files, "summary", by_line=False)
-    job.run(partial(load_model(model, loading).summarize, **decoding.given()))
+    job = Job(one_text(text), files, Picker(files.column, blanks=True), Results({"summary": str}), by_line=False)
+    job.run(all_or_nothing(load_model(model, loading).summarize, **decoding.given()))
 
 
 def default_translator(source: str, target: str) -> str:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
-from uwaga.cli.common import DEFAULT_MODEL, load_model, standard_input
+from uwaga.cli.common import DEFAULT_MODEL, load_generator, standard_input
 from uwaga.cli.options import Decoding, Encoding, Json, Loading, ModelName
 from uwaga.errors import UwagaError
 from uwaga.results import Completion
@@ -47,16 +47,16 @@ def talk(
         if opening:
             raise UwagaError("--system is for chat")
         prompt = standard_input("prompt", encoding).whole().rstrip("\n") if text is None else text
-        _answer(load_model(model, loading), prompt, manner)
+        _answer(load_generator(model, loading, "generate"), prompt, manner)
     elif text is not None or not (sys.stdin and sys.stdin.isatty()):
         message = standard_input("prompt", encoding).whole().strip() if text is None else text
         if not message.strip():
             raise UwagaError("the prompt is empty")
-        _answer(load_model(model, loading), [*opening, {"role": "user", "content": message}], manner)
+        _answer(load_generator(model, loading, "chat"), [*opening, {"role": "user", "content": message}], manner)
     elif n is not None:
         raise UwagaError("--n needs a message on the command line, since a conversation can follow only one answer")
     else:
-        _converse(load_model(model, loading), opening, manner)
+        _converse(load_generator(model, loading, "chat"), opening, manner)
 
 
 def _answer(model: "Model", prompt: Any, manner: Manner) -> Completion:

@@ -1,9 +1,9 @@
-"""Rows that a caller already holds: dicts, or pairs as tuples."""
+"""Rows that a caller already holds: dicts, or tuples."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from uwaga.data.pairs import PAIR
+from uwaga.data.names import PAIR, numbered
 from uwaga.data.rows import Row, Table
 from uwaga.errors import UwagaError
 
@@ -23,10 +23,10 @@ class Records(Table):
         return {str(name): value for name, value in record.items()}
 
 
-class Pairs(Records):
+class Tuples(Records):
     named = False
 
     def _fields(self, record: Any, where: str) -> Mapping[str, Any]:
-        if not isinstance(record, tuple | list) or len(record) != 2:
-            raise UwagaError(f"{where} is {record!r:.60}; rows must be all dicts, or all pairs of texts")
-        return dict(zip(PAIR, record, strict=True))
+        if not isinstance(record, tuple | list) or not 2 <= len(record) == len(self._records[0]):
+            raise UwagaError(f"{where} is {record!r:.60}; rows must be all dicts, or all tuples of one length")
+        return dict(zip(PAIR if len(record) == 2 else numbered(len(record)), record, strict=True))

@@ -36,7 +36,7 @@ class Source:
         """The text, a read at a time, with CRLF and CR as LF. All that comes before a fault is yielded first."""
         decoder = webencodings.IncrementalDecoder(self._encoding, errors="strict")
         line, after_return = 1, False
-        with self._open() as stream:
+        with self.open() as stream:
             for chunk in chain(iter(partial(stream.read1, CHUNK), b""), [b""]):
                 text, fault = _decode(decoder, chunk)
                 if text:  # a CR ends its line at once, since a pipe may be slow to say whether LF follows
@@ -74,6 +74,20 @@ class Source:
                 raise UwagaError(f"{self.name} is over {LONGEST:,} characters long, too much for one text; split it")
         return "".join(pieces)
 
+    def open(self) -> AbstractContextManager[Any]:
+        if self.path is None:
+            if self.repeatable:
+                sys.stdin.buffer.seek(self._start)
+            return nullcontext(sys.stdin.buffer)
+        try:
+            return self.path.open("rb")
+        except OSError as error:
+            raise UwagaError(f"cannot read {self.name}: {error.strerror}") from None
+
+    def need_file(self, kind: str) -> None:
+        if not self.repeatable:
+            raise UwagaError(f"{self.name} is a pipe, but {kind} is read more than once; save it as a file")
+
     def _find(self, path: Path) -> os.stat_result:
         try:
             status = path.stat()
@@ -84,16 +98,6 @@ class Source:
         if stat.S_ISDIR(status.st_mode):
             raise UwagaError(f"{self.name!r} is a folder; name a file in it")
         return status
-
-    def _open(self) -> AbstractContextManager[Any]:
-        if self.path is None:
-            if self.repeatable:
-                sys.stdin.buffer.seek(self._start)
-            return nullcontext(sys.stdin.buffer)
-        try:
-            return self.path.open("rb")
-        except OSError as error:
-            raise UwagaError(f"cannot read {self.name}: {error.strerror}") from None
 
 
 def status_of(stream: IO[Any]) -> os.stat_result | None:

@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from uwaga.errors import UwagaError, whole
-from uwaga.evaluation.task import SEARCH, Example, Examples, Scores, Task, is_decoder
+from uwaga.evaluation.task import SEARCH, Example, Examples, Scores, Task, engine_of, is_decoder
 from uwaga.progress import progress
 from uwaga.results import Completion
 
@@ -46,7 +46,7 @@ def run(
 
     greedy: dict[str, Any] = {"temperature": 0, "beams": 1, "repetition_penalty": 1, "max_tokens": MAX_TOKENS}
     options = {"stop": "\nQuestion:", **greedy, **search}
-    counters = model.engine.scheduler.counters
+    counters = engine_of(model).scheduler.counters
     reused, exact, lenient, cut = counters.reused_tokens, 0, 0, 0
     with progress("Answering", total, " rows") as advance:
         if worked:  # questions that started together would each compute the shots for themselves

@@ -6,18 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from uwaga.data import Row, Table, open_table
-from uwaga.data.rows import listed
+from uwaga.data import Layout, Row, Table, open_table
+from uwaga.data.names import listed
 from uwaga.data.text import Text
 from uwaga.errors import UwagaError, whole
-from uwaga.evaluation import answers, perplexity, summaries, translations
+from uwaga.evaluation import answers, classes, entities, extracts, perplexity, similarity, summaries, translations
 from uwaga.evaluation.columns import Columns, candidates, chosen_columns, examples_of
 from uwaga.evaluation.task import Scores, Task
 
 if TYPE_CHECKING:
     from uwaga.model import Model
 
-TASKS = {module.TASK.name: module.TASK for module in (translations, summaries, perplexity, answers)}
+TASKS = [  # those of one name differ in their roles
+    *(module.TASK for module in (translations, summaries, perplexity, answers)),
+    *classes.TASKS,
+    *(module.TASK for module in (entities, extracts, similarity)),
+]
 LOADING = ("precision", "device", "threads", "revision", "cache_tokens", "step_tokens")
 
 
@@ -28,43 +32,51 @@ def evaluate(
     task: str | None = None,
     column: Mapping[str, str | Sequence[str]] | Sequence[str] | None = None,
     limit: int | None = None,
+    format: str | None = None,
     encoding: str | None = None,
+    header: bool | None = None,
+    quoted: bool | None = None,
+    sheet: str | None = None,
     **options: Any,
 ) -> Scores:
     """Scores a model, or the one of that name, and returns the task, the count of examples and the metrics.
 
-    data: a file, a list of two line-aligned files, or rows in memory: dicts, or pairs as tuples.
-    task: "translate", "summarize", "perplexity" or "exact-match". By default, the one that fits the model and data.
+    data: a file, a folder of images, a list of two line-aligned files, or rows in memory: dicts or tuples.
+    task: "translate", "summarize", "perplexity", "exact-match", "classify", "tag", "answer" or "similarity".
+        By default, the one that fits the model and the data.
     column: the columns for the task's roles, as in {"answer": "solution"}. By default, those with usual names.
     limit: score only this many rows or lines.
+    format, encoding, header, quoted, sheet: how to read a file, where it leaves that in doubt.
     options: `source` and `target` to translate; `shots` and `examples` for exact match; `window` for perplexity;
-        `beams`, `max_tokens` and the other options of the search; and with a model's name, those of `load`.
+        `labels` and `template` for zero-shot; `beams`, `max_tokens` and the other options of the search; and with
+        a model's name, those of `load`.
     """
     options = {name: value for name, value in options.items() if value is not None}
     loading = {name: options.pop(name) for name in LOADING if name in options}
     limit = None if limit is None else whole("limit", limit, 1, 2**53)
     chosen = chosen_columns(column)
     tasks = _asked_for(task, chosen, options)
-    table, first = _checked(data, encoding)
+    layout = Layout(format, header, quoted, sheet, [name for names in chosen.values() for name in names])
+    table, first = _checked(data, encoding, layout)
     for names in chosen.values():
         deque(map(first.column, names), 0)
-    worked = _checked(options["examples"], encoding) if "examples" in options else None
+    worked = _checked(options["examples"], encoding, layout) if "examples" in options else None
     loaded = _loaded(model, loading)
     if not (able := [each for each in tasks if each.fits(loaded)]):
-        own = " or ".join(name for name, each in TASKS.items() if each.fits(loaded))
+        own = _names([each for each in TASKS if each.fits(loaded)]) or "none of the tasks"
         raise UwagaError(f"this model is scored by {own}, not by {_names(tasks)}; choose another model or task")
     settled = _fitting(able, table, first, chosen, options)
     examples = replace(examples_of(settled, table, first, chosen, options), limit=limit)
     if worked:
         options["examples"] = examples_of(settled, *worked, chosen, options)
-    return {"task": settled.name, **settled.run(loaded, examples, **options)}
+    scores = {"task": settled.name, **settled.run(loaded, examples, **options)}
+    return scores | {"skipped": len(examples.skipped)} if examples.skipped else scores
 
 
 def _asked_for(name: object, chosen: Columns, options: Mapping[str, Any]) -> list[Task]:
     """The tasks that the options and the roles leave open."""
-    if name is not None and not (isinstance(name, str) and name.replace("_", "-") in TASKS):
-        raise UwagaError(f"the task {name!r:.60} is not supported; choose one of {', '.join(TASKS)}")
-    tasks = list(TASKS.values()) if name is None else [TASKS[name.replace("_", "-")]]
+    if not (tasks := [task for task in TASKS if name is None or task.name == str(name).replace("_", "-")]):
+        raise UwagaError(f"the task {name!r:.60} is not supported; choose one of {_names(TASKS, ', ')}")
     for kind, given, known in (("option", options, "options"), ("role", chosen, "roles")):
         for word in given:
             if not (left := [task for task in tasks if word in getattr(task, known)]):
@@ -74,19 +86,22 @@ def _asked_for(name: object, chosen: Columns, options: Mapping[str, Any]) -> lis
     return tasks
 
 
-def _checked(data: Any, encoding: str | None) -> tuple[Table, Row]:
-    """A table that has been read through once, and its first row."""
-    table = open_table(data, encoding)
+def _checked(data: Any, encoding: str | None, layout: Layout) -> tuple[Table, Row]:
+    """A table that has been read through once, and its first row that is not broken."""
+    table = open_table(data, encoding, layout)
     if not table.repeatable:
         raise UwagaError(f"{table.name} is read more than once, so it cannot be a pipe; save it as a file")
     first: Row | None
     if isinstance(table, Text):  # one long text, whose lines may be of any length
         first = Row({"text": ""}, table.name) if sum(map(len, table.sources[0].pieces())) else None
     else:
-        first = next(rows := table.rows(), None)
-        deque(rows, 0)
+        first = None
+        for row in table.rows():
+            if first is None or (first.fault and not row.fault):
+                first = row
     if first is None:
         raise UwagaError(f"{table.name} has no rows; give data with at least one")
+    first.check()
     return table, first
 
 
@@ -107,14 +122,14 @@ def _fitting(able: list[Task], table: Table, first: Row, chosen: Columns, option
     fitting = [task for task in able if all(candidates(task, table, first, chosen, options).values())]
     if translations.TASK in fitting and all(translations.languages_of(table)):
         return translations.TASK
-    if len(left := fitting or able) == 1:
-        return left[0]
+    if len({task.name for task in fitting or able}) == 1:  # a pair is preferred to its first text alone
+        return fitting[-1] if fitting else able[0]
     if fitting:
         raise UwagaError(f"{table.name} would suit {_names(fitting)}; choose one with --task")
     needs = "; ".join(f"{task.name} needs {' and '.join(task.roles)}" for task in able)
-    advice = "name them with --column ROLE=NAME" if table.named else "give two files, a .tsv file or JSON Lines"
+    advice = "name them with --column ROLE=NAME" if table.named else "give two files or a table"
     raise UwagaError(f"{table.name} has {listed(first.columns)}, but {needs}; {advice}")
 
 
-def _names(tasks: list[Task]) -> str:
-    return " or ".join(task.name for task in tasks)
+def _names(tasks: list[Task], between: str = " or ") -> str:
+    return between.join(dict.fromkeys(task.name for task in tasks))

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from uwaga.data import Row, Table
-from uwaga.data.rows import language_columns, listed
+from uwaga.data.names import language_columns, listed
+from uwaga.data.pictures import image_columns
 from uwaga.errors import UwagaError
 from uwaga.evaluation.task import Examples, Task
 from uwaga.progress import note
@@ -36,8 +37,11 @@ def candidates(task: Task, table: Table, first: Row, chosen: Columns, options: M
         if table.named:
             language = language_columns(code) if isinstance(code := options.get(role), str) else []
             names = first.among(language) or first.among([role]) or first.among(usual)
-        elif len(first.fields) == len(task.roles):  # by their order; if one is chosen, the other is left
-            names = list(first.fields) if taken else [list(first.fields)[at]]
+            if not names and role == "image":
+                names = image_columns(first, table.folder)
+        elif len(first.fields) == len(task.roles):  # those that are not chosen, by their order
+            left = [name for name in first.fields if name not in taken]
+            names = left[sum(each not in chosen for each in list(task.roles)[:at]) :][:1]
         else:
             names = []
         found[role] = [name for name in names if name not in taken]
@@ -47,20 +51,21 @@ def candidates(task: Task, table: Table, first: Row, chosen: Columns, options: M
 def examples_of(task: Task, table: Table, first: Row, chosen: Columns, options: Mapping[str, Any]) -> Examples:
     """Says on standard error which columns it took."""
     found = candidates(task, table, first, chosen, options)
-    if not table.named and len(first.fields) < len(task.roles):
-        raise UwagaError(f"{table.name} is plain text, but {task.name} needs two files, a .tsv file or JSON Lines")
+    if not table.named and len(first.fields) == 1 < len(task.roles):
+        raise UwagaError(f"{table.name} is plain text, but {task.name} needs two files or a table; see also --format")
+    count = max(len(task.roles) - 1, 1)
     for at, (role, names) in enumerate(found.items()):
         if len(names) != 1 and role not in chosen:
             raise UwagaError(
                 f"say with --column {role}=NAME which column of {table.name} is the {role}; "
                 f"it has {listed(first.columns)}"
             )
-        if len(names) > 1 and not at:
+        if len(names) > 1 and at < count:
             raise UwagaError(f"the {role} is one column, not {listed(names)}; only references may be several")
-    text, *references = (name for names in found.values() for name in names)
+    columns = [name for names in found.values() for name in names]
     mapping = ", ".join(f"{role}={name}" for role, names in found.items() for name in names)
     note(f"Columns of {table.name} for {task.name}: {mapping}")
-    return Examples(table, text, references)
+    return Examples(task, table, columns[:count], columns[count:])
 
 
 def _several(value: Any) -> Sequence[Any]:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from uwaga.data.text import Text
 from uwaga.errors import UwagaError, whole
-from uwaga.evaluation.task import Examples, Scores, Task, is_decoder
+from uwaga.evaluation.task import Examples, Scores, Task, engine_of, is_decoder
 from uwaga.progress import progress
 
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ Window = tuple[list[int], int]  # its ids, and how many of the last are scored
 
 
 def run(model: "Model", examples: Examples, window: int | None = None) -> Scores:
-    most = min(model.config.context, model.engine.room)
+    most = min(model.config.context, engine_of(model).room)
     size = min(WINDOW, most) if window is None else whole("window", window, 2, most)
 
     def all_windows() -> Iterator[Window]:

@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
+from uwaga.data.answering import all_or_nothing
 from uwaga.evaluation.task import SEARCH, Examples, Scores, Task, has_task
 from uwaga.evaluation.words import words
 
@@ -31,7 +32,7 @@ def rouge(results: Iterable[tuple[str, Sequence[str]]]) -> Scores:
 
 
 def run(model: "Model", examples: Examples, **search: Any) -> Scores:
-    with closing(examples.answered(partial(model.summarize, **search), "Summarising")) as answered:
+    with closing(examples.answered(all_or_nothing(model.summarize, **search), "Summarising")) as answered:
         return rouge((summary, example.references) for example, summary in answered)
 
 

@@ -9,6 +9,7 @@ from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
 from uwaga.data import Source, Table
+from uwaga.data.answering import all_or_nothing
 from uwaga.errors import UwagaError
 from uwaga.evaluation.task import SEARCH, Examples, Scores, Task, has_task
 from uwaga.evaluation.words import is_unspaced
@@ -53,7 +54,7 @@ def run(
 ) -> Scores:
     translate: Callable[..., Any] = partial(model.translate, **search)
     endings = languages_of(examples.table)
-    if examples.text != "source":  # the files were given their roles the other way round
+    if examples.inputs != ["source"]:  # the files were given their roles the other way round
         endings.reverse()
     languages = {"source": source or endings[0], "target": target or endings[1]}
     language = languages["target"]
@@ -69,7 +70,7 @@ def run(
     sample = "".join(example.references[0] for example in islice(examples, SAMPLE))
     if is_unspaced(sample) and _base(language) not in ("zh", "ja"):
         raise UwagaError("BLEU cuts Chinese and Japanese into words in ways of their own; give --target zh or ja")
-    with closing(examples.answered(partial(translate, **languages), "Translating")) as answered:
+    with closing(examples.answered(all_or_nothing(translate, **languages), "Translating")) as answered:
         return bleu_and_chrf(((translation, example.references) for example, translation in answered), language)
 
 
