@@ -79,15 +79,15 @@ def _search(worker, variants, work, threads):
 
     batch, parallel = work.batch, bool(work.batch)
     variant = min(variants, key=lambda each: seconds(each, parallel, batch))
-    if batch:
-        parallel = min((True, False), key=lambda each: seconds(variant, each, batch))
-        for factor in (2, 0.5):
-            while 1 <= (other := int(batch * factor)) <= len(work.sample) // (threads if parallel else 1):
-                if seconds(variant, parallel, other) >= seconds(variant, parallel, batch):
-                    break
-                batch = other
+    parallel = min((True, False), key=lambda each: seconds(variant, each, batch))
+    for factor in (2, 0.5):
+        while 1 <= (other := int(batch * factor)) <= len(work.sample) // (threads if parallel else 1):
+            if seconds(variant, parallel, other) >= seconds(variant, parallel, batch):
+                break
+            batch = other
     worker.ask("configure", {"batch": batch or 1, "parallel": parallel, **variants[variant]})
-    return [variant, batch and f"batch {batch}", parallel and "one on each core"], seconds(variant, parallel, batch)
+    names = [f"batch {batch}", parallel and "one on each core"] if batch else [parallel and "on one core"]
+    return [variant, *names], seconds(variant, parallel, batch)
 
 
 def _briefly(worker, calls, wait=True):

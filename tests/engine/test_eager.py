@@ -8,7 +8,6 @@ import uwaga
 from tests.families.cases import CASES, ENCODER_DECODER_CASES
 from tests.support import encoder_decoder, error, random_ids, reference
 from uwaga.checkpoint import Checkpoint
-from uwaga.engine import Engine
 from uwaga.nn import outline
 from uwaga.ops.eager import EagerRunner
 from uwaga.ops.runner import Capacity
@@ -24,7 +23,7 @@ def load(folder, device, precision="float32"):
     source = Checkpoint(folder)
     runner = EagerRunner(outline(source.config), source.config, precision, Capacity(37, pages=6), torch.device(device))
     runner.load(source.blocks)
-    return uwaga.Model(source, None, Engine(runner), precision)
+    return uwaga.Model(source, None, runner, precision)
 
 
 @pytest.mark.parametrize("case", CASES)

@@ -81,7 +81,9 @@ def _stored_tensors(source: Checkpoint, weights: Weights) -> dict[str, Tensor]:
 
 def _superseded(folder: Path, source: Checkpoint) -> set[Path]:
     """The files of a model saved here before, which would otherwise be read as part of the new one."""
-    names = [*files.WEIGHTS, files.GENERATION]
+    names = [*files.WEIGHTS, files.GENERATION, *files.PREPARATION]
+    with suppress(UwagaError):  # a broken modules.json
+        names += [name for module in files.module_folders(folder) for name in (module.config, *module.weights)]
     if source.side_files.keys() & files.TOKENIZER:
         names += [name for name in files.TOKENIZER if name != "vocab.txt"]  # maybe the user's own, and read last
     paths = {folder / name for name in names}

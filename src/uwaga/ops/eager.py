@@ -78,7 +78,7 @@ class EagerRunner(Runner):
         self._network, self._device, self._dtype = network.eval(), device, getattr(torch, precision)
         nodes = [node for result in recorded(network, config).values() for node in symbols.in_order(result)]
         columns = page_columns(nodes, config, lambda state: 2 * PAGE * state.heads * state.size)
-        width = max(each.stop for each in columns.values())
+        width = max((each.stop for each in columns.values()), default=1)
         self.weight_bytes = sum(each.numel() for each in network.parameters()) * self._dtype.itemsize
         self.page_bytes = width * self._dtype.itemsize
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.free_memory()

@@ -107,7 +107,7 @@ def attend(
     """softmax(Q K^T * scale + bias) V, within each sequence of the batch."""
     mixed = [queries[:0]]
     for segment, q, k, v in zip(batch.segments, *(_each(x, batch) for x in (queries, keys, values)), strict=True):
-        if batch.cache is not None:
+        if batch.cache and state in batch.cache:
             _write(batch.cache[state], segment, torch.stack([k, v]))
             k, v = _read(batch.cache[state], segment)
         position = torch.arange(len(k), device=q.device)

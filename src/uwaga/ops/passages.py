@@ -20,8 +20,8 @@ Pixels = TypeVar("Pixels", Tensor, NDArray[np.float32])
 
 
 class Layout(NamedTuple):
-    segments: list[Segment]  # each with pages that last for this step
-    sources: list[Segment]
+    segments: list[Segment]
+    sources: list[Segment]  # each with pages that last for this step
     types: list[int]
     outputs: list[int]
     counts: list[int]  # of each passage's outputs
@@ -49,18 +49,18 @@ def laid_out(passages: Sequence[Passage], config: Config, output: Output) -> Lay
     for tokens, types, rows, _ in passages:
         if config.image:
             tokens, types = [0] * config.context, [0, *[1] * (config.context - 1)] if config.types else ()
-        pages, source = pages_for(len(tokens)), None
+        source = None
         if config.encoder:  # BART's decoder reads the text again, one place later
-            layout.sources.append(source := Segment(tokens, 0, 0, range(page, page + pages)))
-            tokens, page = [config.start, *tokens[:-1]], page + pages
-        layout.segments.append(Segment(tokens, 0, 0, range(page, page + pages), source))
+            layout.sources.append(source := Segment(tokens, 0, 0, range(page, page + pages_for(len(tokens)))))
+            tokens, page = [config.start, *tokens[:-1]], page + len(source.pages)
+        layout.segments.append(Segment(tokens, 0, 0, (), source))
         layout.types.extend(types or [0] * len(tokens))
         length = config.stages[-1].context if config.stages else len(tokens)
         if classifies:
             rows = [length - 1 if source else 0]
         layout.outputs.extend(range(first, first + length) if rows is None else [first + row for row in rows])
         layout.counts.append(length if rows is None else len(rows))
-        first, page = first + length, page + pages
+        first += length
     return layout
 
 

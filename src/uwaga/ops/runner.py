@@ -1,6 +1,5 @@
 """What the engine asks of a device: run a step, choose tokens, copy a page; or read passages."""
 
-import math
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from uwaga.config import Config, WindowConfig
+from uwaga.config import Config
 from uwaga.ops.batch import PAGE, KeyValues, Segment, pages_for
 from uwaga.ops.passages import MAX_PASSAGES, Layout, Output, Passage, laid_out
 from uwaga.ops.symbols import Node, record
@@ -71,12 +70,9 @@ class Runner(ABC):
 
     def __init__(self, config: Config, capacity: Capacity) -> None:
         self.config, self.capacity, self.step_tokens = config, capacity, capacity.tokens
-        if not config.generates:  # it must hold the longest passage, and needs pages only during a step
+        if not config.generates:  # it must hold the longest passage, and only BART needs pages, for one step
             rows = config.context if config.image else max(capacity.tokens, config.context)
-            pages = (pages_for(rows) + MAX_PASSAGES) * (2 if config.encoder else 1)
-            if isinstance(first := config.mixers[0], WindowConfig):  # the first stage has the most windows
-                pages = max(pages, math.prod(-(-each // first.side) for each in first.grid) * pages_for(first.side**2))
-            self.capacity = Capacity(rows, rows, pages)
+            self.capacity = Capacity(rows, rows, pages_for(rows) + MAX_PASSAGES)
 
     def step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment] = ()) -> list[Choice]:
         """Computes the sources and then the segments, each into its pages, and draws from each row of logits."""
@@ -93,7 +89,7 @@ class Runner(ABC):
         rows = config.stages[-1].context if config.stages else sum(len(each.tokens) for each in layout.segments)
         if len(layout.types) != sum(len(each.tokens) for each in layout.segments):
             raise ValueError("a passage lacks a type for each token")
-        if not _within(layout.types, config.types or 1) or not _within([0, *layout.outputs], rows):
+        if not _within(layout.types, config.types or 1) or not _within(layout.outputs, rows):
             raise ValueError("a passage's types or rows are out of range")
         if len(layout.outputs) > self.capacity.outputs or (output == "head" and not config.head):
             raise ValueError("a step asks for too many rows, or for a head that there is not")
@@ -120,7 +116,7 @@ class Runner(ABC):
     def _check(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> None:
         """Kernels trust every index. The engine has refused users' mistakes by now, so a failure here is a bug."""
         config, capacity = self.config, self.capacity
-        self._check_segments(segments, config.vocabulary, capacity.tokens)
+        self._check_segments(segments, config.vocabulary, capacity.tokens, paged=config.generates)
         if config.encoder:
             recalled = {id(segment.source): segment.source for segment in segments}.values()
             if not all(each and 0 < len(each.tokens) <= len(each.pages) * PAGE for each in recalled):
@@ -138,14 +134,14 @@ class Runner(ABC):
             if not 0 <= draw.ranked <= MAX_RANKED:
                 raise ValueError("a draw ranks too many tokens")
 
-    def _check_segments(self, segments: Sequence[Segment], vocabulary: int, most: int) -> None:
+    def _check_segments(self, segments: Sequence[Segment], vocabulary: int, most: int, paged: bool = True) -> None:
         tokens: list[int] = []
         context = self.config.context
         for ids, wanted, start, pages, _ in segments:
             tokens += ids
             if not (ids and 0 <= wanted <= len(ids)):
                 raise ValueError("a segment is empty, or has outputs out of range")
-            if not (0 <= start <= context - len(ids) and start + len(ids) <= len(pages) * PAGE):
+            if not (0 <= start <= context - len(ids) and (start + len(ids) <= len(pages) * PAGE or not paged)):
                 raise ValueError("a segment lies outside the context or its pages")
         if not 0 < len(tokens) <= most or not _within(tokens, vocabulary):
             raise ValueError("a step is past the runner's capacity, or has tokens out of range")
@@ -166,20 +162,15 @@ def recorded(network: nn.Module, config: Config) -> dict[Output, Node]:
 
 
 def page_columns(nodes: Sequence[Node], config: Config, width: Callable[[KeyValues], int]) -> dict[KeyValues, slice]:
-    """Where each state lies in a page, which holds either a sequence's own tokens or its source's, for all layers.
-
-    An encoder needs a layer's keys only during that layer. So they all borrow the start of the pages; a source's are
-    written for good only when its encoder has finished.
-    """
+    """Where each state that lasts lies in a page. One holds a sequence's own tokens or its source's, for all layers."""
     columns, ends = {}, Counter[str]()
     for node in nodes:
-        if node.op in ("attend", "attend_windows", "remember"):
-            lasts = node.op == "remember" or (config.generates and node.extent == "tokens")
-            state, start = node.arguments["state"], ends[node.op] * lasts
+        if node.op == "remember" or (config.generates and (node.op, node.extent) == ("attend", "tokens")):
+            state, start = node.arguments["state"], ends[node.op]
             columns[state] = slice(start, start + width(state))
-            ends[node.op] += width(state) * lasts
+            ends[node.op] += width(state)
     return columns
 
 
 def _within(indices: Sequence[int], count: int) -> bool:
-    return min(indices) >= 0 and max(indices) < count
+    return min(indices, default=0) >= 0 and max(indices, default=0) < count

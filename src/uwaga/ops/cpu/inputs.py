@@ -98,10 +98,7 @@ def _fill(sequences: Sequences, runs: Sequence[tuple[int, Segment]]) -> None:
 
 
 def window_sequences(windows: Windows) -> Sequences:
-    """Each window as a sequence, with pages of its own."""
-    count, size = windows.rows.shape
-    firsts, pages = np.arange(count + 1), pages_for(size)
+    """Each window as a sequence, which has no pages."""
+    (count, size), none = windows.rows.shape, np.empty(0, np.int64)
     positions, lengths, rows = np.arange(count * size) % size, np.full(count, size), windows.rows.numpy().flatten()
-    return Sequences(
-        np.array([count]), firsts * size, positions, lengths, firsts * pages, np.arange(count * pages), rows
-    )
+    return Sequences(np.array([count]), np.arange(count + 1) * size, positions, lengths, none, none, rows)

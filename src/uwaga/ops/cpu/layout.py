@@ -77,7 +77,7 @@ class Sequences(NamedTuple):
     first_rows: Pointer  # [number + 1]
     positions: Pointer  # [rows]
     lengths: Pointer  # [number], in keys
-    first_pages: Pointer  # [number + 1]
+    first_pages: Pointer  # [number + 1]; or, where nothing is kept, one for each worker
     pages: Pointer
     rows: Pointer  # where each row really lies; null if they lie in order
 
@@ -99,12 +99,24 @@ class Cache(NamedTuple):
 class Scoring(NamedTuple):
     """Which keys a query sees, and how it weighs them."""
 
+    group: int  # heads of queries for each head of keys
     scale: float
     causal: bool
     window: int
     slopes: Pointer
     biases: Rows  # [heads, offsets from query to key], with offset 0 in the middle
     places: Pointer  # or, if not null, where in `biases` each row's bias for its first key lies
+
+
+class Work(NamedTuple):
+    """The inputs of one attention."""
+
+    sequences: Sequences
+    queries: Rows
+    keys: Rows  # null if they are in the pages already
+    values: Rows
+    turns: Rows  # null for no rotation
+    scoring: Scoring
 
 
 class Setting(IntEnum):

@@ -10,18 +10,19 @@ from numpy.typing import DTypeLike
 from torch import Tensor
 
 from uwaga.config import Precision
-from uwaga.ops.batch import PAGE, Bias, Buckets, Grouping, KeyValues, Windows
+from uwaga.ops.batch import PAGE, Bias, Buckets, Grouping, KeyValues, Windows, pages_for
 from uwaga.ops.cpu.inputs import Inputs, window_sequences
 from uwaga.ops.cpu.launch import Launch
-from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, GROUP, Act, Cache, Epilogue, Norm, Scoring, Sequences, round_up
+from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, GROUP, Act, Cache, Epilogue, Norm, Scoring, Work, round_up
 from uwaga.ops.cpu.memory import APART, Arena, Array, absent
-from uwaga.ops.cpu.target import ROWS, TARGET
+from uwaga.ops.cpu.target import PANEL, ROWS, TARGET
 from uwaga.ops.cpu.threads import Tape
-from uwaga.ops.cpu.weights import PackedWeights
+from uwaga.ops.cpu.weights import CACHE_TYPES, PackedWeights
 from uwaga.ops.symbols import Node, Symbol
 
 NO_ROWS = absent(dimensions=2)
 NO_PLACES = absent(np.int64)
+NO_SCORING = Scoring(1, 1.0, False, 0, absent(), NO_ROWS, NO_PLACES)
 NO_NORM = Norm(absent(), absent(), 0.0, False)
 HALF_INPUTS = BFLOAT16 if TARGET.multiplies_bfloat16 else np.float32  # what meets bfloat16 in a product
 
@@ -173,14 +174,20 @@ class Lowering:
         turn: Symbol | None = None,
     ) -> None:
         sequences, context, biases = self._inputs.sequences[str(queries.node.extent)], self._inputs.context, NO_ROWS
-        slopes = np.array(bias if isinstance(bias, tuple) else (), np.float32)
+        slopes, group = np.array(bias if isinstance(bias, tuple) else (), np.float32), queries.width // keys.width
         if isinstance(bias, Buckets):
             reach = len(bias.by_offset) // 2
             offsets = np.arange(-context - PAGE, context + PAGE).clip(-reach, reach)
             biases = self._weights.biases(bias.table, np.array(bias.by_offset)[reach + offsets])
-        scoring = Scoring(float(scale), causal, min(window or context, context), slopes, biases, NO_PLACES)
-        self._remember(sequences, keys, values, turn, state)
-        self._attend(sequences, queries, turn, state, scoring, out)
+        scoring = Scoring(group, float(scale), causal, min(window or context, context), slopes, biases, NO_PLACES)
+        work = Work(sequences, self._view(queries), self._view(keys), self._view(values), self._view(turn), scoring)
+        if state not in self._caches:
+            self._attend_whole(work, state, context, out)
+            return
+        tapes, self._open = self._open, self._open - ({"one"} if group <= ROWS else set())
+        self._remember(work, state)
+        self._open = tapes
+        self._attend("attention.attend", work, self._caches[state], context, out)
 
     def attend_windows(
         self,
@@ -193,54 +200,50 @@ class Lowering:
         table: Tensor,
         state: KeyValues,
     ) -> None:
-        sequences, size = window_sequences(windows), windows.rows.shape[1]
-        queries_buckets = windows.buckets.numpy().reshape(-1, size)
-        kinds = {each.tobytes(): each for each in queries_buckets}  # most windows are alike
+        size = windows.rows.shape[1]
+        buckets = windows.buckets.numpy().reshape(-1, size)
+        kinds = {each.tobytes(): each for each in buckets}  # most windows are alike
         place = {kind: at * round_up(size, PAGE) for at, kind in enumerate(kinds)}
         biases = self._weights.biases(table, np.pad([*kinds.values()], ((0, 0), (0, -size % PAGE))).ravel())
-        places = np.array([place[each.tobytes()] for each in queries_buckets])
-        self._remember(sequences, keys, values, None, state)
-        self._attend(
-            sequences, queries, None, state, Scoring(state.size**-0.5, False, size, absent(), biases, places), out
+        places = np.array([place[each.tobytes()] for each in buckets])
+        scoring = Scoring(1, state.size**-0.5, False, size, absent(), biases, places)
+        work = Work(
+            window_sequences(windows), self._view(queries), self._view(keys), self._view(values), NO_ROWS, scoring
         )
+        self._attend_whole(work, state, size, out)
 
     def remember(self, rows: Array, out: Array, keys: Symbol, values: Symbol, batch: object, state: KeyValues) -> None:
-        self._remember(self._inputs.sequences["source"], keys, values, None, state)
+        sequences = self._inputs.sequences["source"]
+        self._remember(Work(sequences, NO_ROWS, self._view(keys), self._view(values), NO_ROWS, NO_SCORING), state)
 
     def recall(
         self, rows: Array, out: Array, queries: Symbol, memory: Symbol, batch: object, state: KeyValues, scale: float
     ) -> None:
-        scoring = Scoring(float(scale), False, self._inputs.context, absent(), NO_ROWS, NO_PLACES)
-        self._attend(self._inputs.recalls, queries, None, state, scoring, out)
+        context = self._inputs.context
+        scoring = NO_SCORING._replace(group=queries.shape[0] // state.heads, scale=float(scale), window=context)
+        work = Work(self._inputs.recalls, self._view(queries), NO_ROWS, NO_ROWS, NO_ROWS, scoring)
+        self._attend("attention.attend", work, self._caches[state], context, out)
 
-    def _remember(
-        self, sequences: Sequences, keys: Symbol, values: Symbol, turn: Symbol | None, state: KeyValues
-    ) -> None:
+    def _remember(self, work: Work, state: KeyValues) -> None:
         cache = self._caches[state]
         with self._private(cache.pages.dtype, 1, cache.padded) as key:
-            new = {"keys": self._view(keys), "values": self._view(values), "turns": self._view(turn)}
-            self._launch("paging.remember", sequences=sequences, **new, cache=cache, scratch=key)
+            self._launch("paging.remember", work=work, cache=cache, scratch=key)
 
-    def _attend(
-        self, sequences: Sequences, queries: Symbol, turn: Symbol | None, state: KeyValues, scoring: Scoring, out: Array
-    ) -> None:
-        cache, context = self._caches[state], round_up(self._inputs.context, PAGE)
+    def _attend_whole(self, work: Work, state: KeyValues, longest: int, out: Array) -> None:
+        count, padded = pages_for(longest) + 1, round_up(state.size, PANEL)  # a spare page keeps the workers apart
+        tables = {"first_pages": np.arange(self._threads) * count, "pages": np.arange(self._threads * count)}
+        work = work._replace(sequences=work.sequences._replace(**tables))
+        with self._scratch(CACHE_TYPES[self._precision], self._threads * count, 2 * PAGE * padded) as pages:
+            self._attend("attention.attend_whole", work, Cache(pages, state.heads, state.size, padded), longest, out)
+
+    def _attend(self, kernel: str, work: Work, cache: Cache, longest: int, out: Array) -> None:
         dtype = HALF_INPUTS if cache.pages.dtype == BFLOAT16 else np.float32
         with (
             self._private(dtype, ROWS, cache.padded) as prepared,
-            self._private(np.float32, ROWS, context) as scores,
-            self._private(dtype, ROWS, context) as weights,
+            self._private(np.float32, ROWS, round_up(longest, PAGE)) as scores,
+            self._private(dtype, ROWS, round_up(longest, PAGE)) as weights,
         ):
-            self._launch(
-                "attention.attend",
-                sequences=sequences,
-                queries=self._view(queries),
-                turns=self._view(turn),
-                cache=cache,
-                scoring=scoring,
-                scratch=(prepared, scores, weights),
-                out=out,
-            )
+            self._launch(kernel, work=work, cache=cache, scratch=(prepared, scores, weights), out=out)
 
     def _norm(self, gain: Tensor, shift: Tensor | None, eps: float, centre: bool, x: Symbol | None = None) -> Norm:
         return Norm(self._weights.vector(gain), self._weights.vector(shift), float(eps), centre)

@@ -15,12 +15,12 @@ from uwaga.ops.cpu.choosing import Chooser
 from uwaga.ops.cpu.fusion import fuse
 from uwaga.ops.cpu.inputs import Inputs
 from uwaga.ops.cpu.launch import Launch
-from uwaga.ops.cpu.layout import BFLOAT16, Cache, Copies, round_up
+from uwaga.ops.cpu.layout import Cache, Copies, round_up
 from uwaga.ops.cpu.lowering import Lowering
 from uwaga.ops.cpu.memory import Arena, Array
 from uwaga.ops.cpu.target import PANEL, TARGET
 from uwaga.ops.cpu.threads import FINE, Tape
-from uwaga.ops.cpu.weights import WEIGHT_TYPES, PackedWeights
+from uwaga.ops.cpu.weights import CACHE_TYPES, WEIGHT_TYPES, PackedWeights
 from uwaga.ops.passages import Layout, Output
 from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns, recorded
 
@@ -69,7 +69,7 @@ class CpuRunner(Runner):
 
     def _make_pool(self, nodes: list[symbols.Node], precision: Precision, weight_bytes: int) -> dict[KeyValues, Cache]:
         """A page is one row of the pool."""
-        dtype = np.dtype(np.float32 if precision == "float32" else BFLOAT16)
+        dtype = np.dtype(CACHE_TYPES[precision])
         columns = page_columns(nodes, self.config, lambda state: 2 * state.heads * PAGE * round_up(state.size, PANEL))
         width = max((each.stop for each in columns.values()), default=0) + SPACER
         self.page_bytes, free = width * dtype.itemsize, machine.free_memory()

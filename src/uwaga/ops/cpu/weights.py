@@ -22,6 +22,7 @@ WEIGHT_TYPES: dict[Precision, DTypeLike] = {
     "bfloat16": BFLOAT16,
     "int8": np.uint8 if TARGET.isa == "avx512" else np.int8,  # VNNI multiplies unsigned bytes by signed ones
 }
+CACHE_TYPES: dict[Precision, DTypeLike] = {"float32": np.float32, "bfloat16": BFLOAT16, "int8": BFLOAT16}
 
 
 @dataclass

@@ -8,9 +8,9 @@ import numpy as np
 
 from uwaga.ops.batch import PAGE
 from uwaga.ops.cpu.kernels.access import load, load_some, store, store_in_words, store_some
-from uwaga.ops.cpu.kernels.pointers import as_floats, as_words, device, per_word, portion, present, row
-from uwaga.ops.cpu.layout import Cache, Copies, Matrix, Pointer, Sequences, Share
-from uwaga.ops.cpu.target import LANES, PANEL
+from uwaga.ops.cpu.kernels.pointers import as_floats, as_words, device, per_word, portion, prefetch, present, row
+from uwaga.ops.cpu.layout import Cache, Copies, Matrix, Pointer, Sequences, Share, Work
+from uwaga.ops.cpu.target import LANES, PANEL, ROWS
 
 
 @device
@@ -69,23 +69,38 @@ def _put(cache: Cache, page: int, head: int, slot: int, key: Pointer, value: Poi
 
 
 @device
-def remember(
-    share: Share, sequences: Sequences, keys: Matrix, values: Matrix, turns: Matrix, cache: Cache, scratch: Matrix
+def put_all(
+    work: Work, sequence: int, head: int, begin: int, end: int, cache: Cache, pages: Pointer, place: int, key: Pointer
 ) -> None:
-    """Each job is one head of one sequence in one page, so no two threads write to the same word."""
-    key, size = row(scratch, share.worker), cache.size
+    """Stores one head of some positions of a segment, as head number `place` of the pages. `key` is scratch."""
+    first, _, start, _ = segment_bounds(work.sequences, sequence)
+    for position in range(begin, end):
+        token = place_of(work.sequences, first + position - start)
+        write_head(key, row(work.keys, token) + head * cache.size, cache.size, work.turns, token, np.float32(1))
+        _put(cache, pages[position // PAGE], place, position % PAGE, key, row(work.values, token) + head * cache.size)
+
+
+@device
+def remember(share: Share, work: Work, cache: Cache, scratch: Matrix) -> None:
+    """Stores the segments that have several tiles of queries, or none, since `attend` stores the rest.
+
+    Each job is one head of one sequence in one page, so no two threads write to the same word.
+    """
+    sequences, key = work.sequences, row(scratch, share.worker)
     mine = portion(share, sequences.first_rows[sequences.number[0]] * cache.heads)
     for sequence in range(sequences.number[0]):
-        first, _, start, length = segment_bounds(sequences, sequence)
+        first, last, start, length = segment_bounds(sequences, sequence)
+        if present(work.queries.data) and (last - first) * work.scoring.group <= ROWS:
+            continue
+        pages = pages_of(sequences, sequence)
         for number in range(start // PAGE, (length + PAGE - 1) // PAGE):
-            page = pages_of(sequences, sequence)[number]
             begin, end = max(start, number * PAGE), min(length, (number + 1) * PAGE)
             for head in range(cache.heads):
                 if mine[0] <= (first + begin - start) * cache.heads + head * (end - begin) < mine[1]:
-                    for position in range(begin, end):
-                        token = place_of(sequences, first + position - start)
-                        write_head(key, row(keys, token) + head * size, size, turns, token, np.float32(1))
-                        _put(cache, page, head, position % PAGE, key, row(values, token) + head * size)
+                    following = as_floats(keys_in(cache, pages[number], head + 1))
+                    for at in range(0, 2 * PAGE * cache.padded // per_word(key), 16):
+                        prefetch(following + at)
+                    put_all(work, sequence, head, begin, end, cache, pages, head, key)
 
 
 @device

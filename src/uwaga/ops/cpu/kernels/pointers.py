@@ -64,6 +64,12 @@ as_floats, as_words, as_bytes = _caster(types.float32), _caster(types.int32), _c
 
 
 @intrinsic
+def like_elements(_: Any, pointer: Any, example: Any) -> Any:
+    """The same address, as a pointer to the example's kind of element."""
+    return emits(example(pointer, example), lambda builder, at, other: builder.bitcast(at, other.type))
+
+
+@intrinsic
 def present(_: Any, pointer: Any) -> Any:
     return emits(types.boolean(pointer), cgutils.is_not_null)
 
