@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from uwaga.evaluation import evaluate
     from uwaga.model import Model, create, load
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = ["Completion", "Label", "Model", "Ranked", "Span", "UwagaError", "create", "evaluate", "load"]
 
 

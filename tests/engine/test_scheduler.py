@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import replace
+from itertools import chain
 
 import pytest
 from hypothesis import given, settings
@@ -52,7 +53,7 @@ class Ledger(Runner):
             Choice(
                 successor(each, draw.uniform),
                 successor(each, draw.forced),
-                draw.ranked and ranking(each)[: draw.ranked],
+                [*chain(*ranking(each)[: draw.ranked])],
             )
             for each, draw in pairs
         ]

@@ -48,7 +48,7 @@ def test_kernel_equals_its_specification(runner, rows):
     for choice, logits, draw in zip(choices, runner.logits(slice(len(rows))), draws, strict=True):
         want = choose(logits, draw)
         assert choice[:2] == pytest.approx(want[:2], abs=1e-5)
-        assert list(choice.ranking) == [pytest.approx(each, abs=1e-5) for each in want.ranking]
+        assert list(choice.ranking) == pytest.approx(list(want.ranking), abs=1e-5)
 
 
 def test_draws_have_the_distribution_that_transformers_samples_from(runner):

@@ -65,11 +65,12 @@ class BeamSearch(Sequence[list[Completion]]):
         self._choices += choices
         if len(self._choices) < len(self._beams):
             return None
-        candidates = [
-            (-beam.score - score, parent, token, logprob)
-            for parent, (beam, choice) in enumerate(zip(self._beams, self._choices, strict=True))
-            for score, token, logprob in choice.ranking or [(0.0, choice.token, choice.logprob)]
-        ]
+        candidates = []
+        for parent, (token, logprob, ranking) in enumerate(self._choices):
+            score, ranking = self._beams[parent].score, ranking or (0.0, token, logprob)
+            candidates += [
+                (-score - ranking[at], parent, ranking[at + 1], ranking[at + 2]) for at in range(0, len(ranking), 3)
+            ]
         candidates.sort()
         branches, self._choices = self._extend(candidates), []
         if branches and not self._settled():

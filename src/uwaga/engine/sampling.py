@@ -3,7 +3,7 @@
 import hashlib
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from types import MappingProxyType
 from typing import Literal, NamedTuple
 
 from uwaga.ops.runner import MAX_RANKED, Draw
@@ -25,8 +25,7 @@ class Rules(NamedTuple):
     forced_last: int | None = None  # closes a text that reaches its limit
 
 
-@dataclass(frozen=True)
-class Sampling:
+class Sampling(NamedTuple):
     max_tokens: int
     temperature: float = 0.0
     top_k: int = 0
@@ -35,8 +34,8 @@ class Sampling:
     repetition_penalty: float = 1.0
     seed: int = 0
     end_ids: frozenset[int] = frozenset()
-    bias: Mapping[int, float] = field(default_factory=dict)
-    rules: Rules = field(default_factory=Rules)
+    bias: Mapping[int, float] = MappingProxyType({})
+    rules: Rules = Rules()
     beams: int = 1
     length_penalty: float = 1.0
     early_stopping: bool | Literal["never"] = False

@@ -41,7 +41,7 @@ def choose(logits: Tensor, draw: Draw) -> Choice:
     scores = _adjusted(logprobs, draw)
     best, tokens = (scores.log_softmax(0) if draw.renormalised else scores).sort(descending=True, stable=True)
     ranking = torch.stack([best, tokens, logprobs[tokens]], 1)[: draw.ranked]
-    return Choice(int(tokens[0]), float(logprobs[tokens[0]]), ranking[ranking[:, 0] > -torch.inf].tolist())
+    return Choice(int(tokens[0]), float(logprobs[tokens[0]]), ranking[ranking[:, 0] > -torch.inf].flatten().tolist())
 
 
 def _adjusted(scores: Tensor, draw: Draw) -> Tensor:
@@ -106,7 +106,9 @@ class EagerRunner(Runner):
         return [choose(row, draw) for row, draw in zip(self._logits, draws, strict=True)]
 
     @torch.no_grad()
-    def _read(self, layout: Layout, pixels: NDArray[np.float32] | None, output: Output) -> NDArray[np.float32]:
+    def _read(
+        self, layout: Layout, pixels: NDArray[np.float32] | None, output: Output, alone: bool
+    ) -> NDArray[np.float32]:
         given = None if pixels is None else torch.tensor(pixels, dtype=self._dtype, device=self._device)
         forward: Any = self._network.logits if output == "head" else self._network.hidden
         result: Tensor = forward(layout.batch(self.config, self._device, given))

@@ -42,7 +42,7 @@ class Draw(NamedTuple):
 class Choice(NamedTuple):
     token: int
     logprob: float  # under the unaltered logits; NaN if they are not all finite
-    ranking: Sequence[Sequence[float]] = ()  # [score, token, logprob], best first; no token whose score is -inf
+    ranking: Sequence[float] = ()  # score, token and logprob of each in turn, best first; none whose score is -inf
 
 
 @dataclass(frozen=True)
@@ -67,6 +67,7 @@ class Runner(ABC):
     pages: int
     page_bytes: int
     weight_bytes: int
+    lanes = 1  # how many threads may call `read` at once, each with `alone`
 
     def __init__(self, config: Config, capacity: Capacity) -> None:
         self.config, self.capacity, self.step_tokens = config, capacity, capacity.tokens
@@ -82,7 +83,9 @@ class Runner(ABC):
     @abstractmethod
     def _step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> list[Choice]: ...
 
-    def read(self, passages: Sequence[Passage], output: Output) -> tuple[NDArray[np.float32], list[int]]:
+    def read(
+        self, passages: Sequence[Passage], output: Output, alone: bool = False
+    ) -> tuple[NDArray[np.float32], list[int]]:
         """A copy of the wanted rows of a network that does not generate, and how many of them each passage has."""
         config, layout = self.config, laid_out(passages, self.config, output)
         self._check(layout.segments, (), layout.sources)
@@ -96,9 +99,11 @@ class Runner(ABC):
         pixels = passages[0].pixels
         if config.image and (pixels is None or pixels.shape != (config.image.channels, *config.image.size)):
             raise ValueError("a passage lacks pixels of the network's size")
-        return self._read(layout, pixels, output), layout.counts
+        return self._read(layout, pixels, output, alone), layout.counts
 
-    def _read(self, layout: Layout, pixels: NDArray[np.float32] | None, output: Output) -> NDArray[np.float32]:
+    def _read(
+        self, layout: Layout, pixels: NDArray[np.float32] | None, output: Output, alone: bool
+    ) -> NDArray[np.float32]:
         raise NotImplementedError
 
     @abstractmethod

@@ -1,6 +1,6 @@
 """Runs any number of jobs through an engine, a bounded few at a time, and gives their results in order."""
 
-import queue
+import threading
 from collections import deque
 from collections.abc import Generator, Iterator
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Job: TypeAlias = Generator[list[Sequence[Any]], list[Any], Result]
 """Yields sequences for the engine, is sent their results, and does so as often as it needs."""
 
 AHEAD = 4096  # jobs started and not yet handed on
-SPARE = 16  # strands that wait in the engine, so that no step has to wait for this thread
+SPARE = 32  # strands that wait in the engine, so that no step has to wait for this thread
 SOURCE_BYTES = 64 << 20  # sources may always have this much of the cache at once
 
 
@@ -31,7 +31,8 @@ class Feeder(Generic[Result]):
 
     def __init__(self, engine: Engine) -> None:
         runner = engine.runner
-        self._engine, self._answered = engine, queue.SimpleQueue[Sequence[Any]]()
+        self._engine, self._answered = engine, deque[Sequence[Any]]()
+        self._enough, self._wanted = threading.Event(), 1
         self._started: deque[_Started[Result]] = deque()
         self._unsent: deque[tuple[Sequence[Any], _Started[Result]]] = deque()
         self._sent: dict[Sequence[Any], _Started[Result]] = {}
@@ -44,7 +45,9 @@ class Feeder(Generic[Result]):
         try:
             while reading or self._started:
                 room = not self._sent or (self._strands > 0 and self._pages > 0)
-                if self._started and self._started[0].result:
+                if self._answered:
+                    self._receive(self._answered.popleft())
+                elif self._started and self._started[0].result:
                     yield self._started.popleft().result[0]
                 elif room and self._unsent:
                     self._send(*self._unsent.popleft())
@@ -55,7 +58,7 @@ class Feeder(Generic[Result]):
                     except Exception as error:
                         reading, failure = False, None if isinstance(error, StopIteration) else error
                 else:
-                    self._receive(self._answered.get())
+                    self._wait()
         finally:
             for sequence in self._sent:
                 sequence.future.cancel()
@@ -74,8 +77,21 @@ class Feeder(Generic[Result]):
     def _send(self, sequence: Sequence[Any], started: _Started[Result]) -> None:
         self._sent[sequence] = started
         self._count(sequence, -1)
-        sequence.future.add_done_callback(lambda _: self._answered.put(sequence))
+        sequence.future.add_done_callback(lambda _: self._answer(sequence))
         self._engine.submit([sequence])
+
+    def _answer(self, sequence: Sequence[Any]) -> None:
+        """On the engine's thread."""
+        self._answered.append(sequence)
+        if len(self._answered) >= self._wanted:
+            self._enough.set()
+
+    def _wait(self) -> None:
+        """For several answers, since this thread takes a core from the engine, and starts with cold caches."""
+        self._wanted = max(1, len(self._sent) // 5)
+        self._enough.clear()
+        if len(self._answered) < self._wanted:
+            self._enough.wait()
 
     def _receive(self, sequence: Sequence[Any]) -> None:
         started = self._sent.pop(sequence)

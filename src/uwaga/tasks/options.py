@@ -2,9 +2,8 @@
 
 import secrets
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
 from difflib import get_close_matches
-from typing import Any, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from uwaga.engine import Rules, Sampling
 from uwaga.engine.sampling import MAX_BEAMS
@@ -54,8 +53,7 @@ class Options(TypedDict, total=False):
     no_repeat_ngram: int | None
 
 
-@dataclass(frozen=True)
-class Settled:
+class Settled(NamedTuple):
     sampling: Sampling
     stops: tuple[str, ...]
     given: frozenset[str]  # the options that the caller set
@@ -69,8 +67,8 @@ class Settled:
             shared = length // PAGE  # pages that all beams have in common
             own = (cache // PAGE - shared) // self.sampling.beams
             most = min(most, max(1, (shared + own) * PAGE + 1 - length))
-        seed = self.sampling.seed if "seed" in self.given else secrets.randbits(63)
-        return replace(self.sampling, max_tokens=most, seed=seed)
+        seed = self.sampling.seed if "seed" in self.given or not self.sampling.temperature else secrets.randbits(63)
+        return self.sampling._replace(max_tokens=most, seed=seed)
 
 
 class Defaults:

@@ -5,7 +5,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing
-from dataclasses import replace
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -33,34 +32,37 @@ class Piece(NamedTuple):
 class Rewriter:
     """Serves one call."""
 
-    def __init__(self, engine: Engine, reader: Reader, settled: Settled, prefix: str) -> None:
+    def __init__(self, engine: Engine, reader: Reader, settled: Settled, prefix: str, marks: tuple[int, ...]) -> None:
+        """`prefix` and the control tokens in `marks` go before each source."""
         self._engine, self._reader, self._settled, self._prefix = engine, reader, settled, prefix
         self._tokenizer, self._lost = reader.need_tokenizer(), Counter[str]()
         self._last: tuple[str, Encoded] | None = None
-        self.marks: list[int] = []  # control tokens that go before each source
-        self.context = reader.context
+        self._marks, self.context = marks, reader.context
+        self.frame = self.length("")  # the tokens of a source that are not its text's
 
     def length(self, text: str) -> int:
         """The tokens in the source for a text. One that is far too long is not even encoded."""
         if len(text) > self.context * LONGEST_TOKEN:
             return len(text)
-        return len(self.marks) + len(self._encode(text).ids)
+        return len(self._marks) + len(self._encode(text).ids)
 
     def ask(self, texts: Iterable[str], most: float = math.inf, patience: float = math.inf) -> Job[list[Completion]]:
         """Each text must fit the context. `most` lowers `max_tokens`, and `patience` is as in `Sampling`."""
         sequences, sampling = [], self._settled.sampling
-        sampling = replace(sampling, max_tokens=int(min(most, sampling.max_tokens)), patience=patience)
-        settled = replace(self._settled, sampling=sampling)
+        sampling = sampling._replace(max_tokens=int(min(most, sampling.max_tokens)), patience=patience)
+        settled = self._settled._replace(sampling=sampling)
         for text in texts:
             ids, lost = self._encode(text)
             self._lost.update(lost)
-            prompt, source = self._reader.framed(self._reader.prompt([*self.marks, *ids]))
+            prompt, source = self._reader.framed(self._reader.prompt([*self._marks, *ids]))
             sequences += search_or_draw(self._engine, self._reader, settled, prompt, source, 1, self._stream)
         results = yield sequences
         return [completions(result)[0] for result in results]
 
     def text(self, completion: Completion) -> str:
-        tokens = (token for token in completion.tokens if token not in self._settled.sampling.end_ids)
+        tokens = (
+            completion.tokens[:-1] if completion.tokens[-1] in self._settled.sampling.end_ids else completion.tokens
+        )
         return self._tokenizer.tidy(completion.text if self._settled.stops else self._tokenizer.words(tokens)).strip()
 
     def each(self, given: Any, jobs: Callable[[str], Iterator[Job[Piece]]], doing: str) -> Any:

@@ -30,9 +30,8 @@ def _summarised(rewriter: Rewriter, text: str) -> Job[Piece]:
 
 
 def _shortened(rewriter: Rewriter, article: str) -> Job[str]:
-    frame = rewriter.length("")
-    room = rewriter.context - frame
-    opening = next(_parts(rewriter, article, frame + int(OPENING * room)))
+    room = rewriter.context - rewriter.frame
+    opening = next(_parts(rewriter, article, rewriter.frame + int(OPENING * room)))
     rest, most = article[len(opening) :], int((1 - OPENING) * room) - 1
     while rewriter.length(opening + rest) > rewriter.context:
         if most < 1:
@@ -51,7 +50,7 @@ def _parts(rewriter: Rewriter, text: str, most: int) -> Iterator[str]:
     def fits(part: str) -> bool:
         return rewriter.length(part.strip()) <= most
 
-    frame, run, size = rewriter.length(""), "", 0
+    frame, run, size = rewriter.frame, "", 0
     for piece in (piece for sentence in sentences(text, "en") for piece in pieces(sentence, fits)):
         cost = rewriter.length(piece) - frame
         if run and frame + size + cost > most:

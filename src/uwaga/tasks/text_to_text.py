@@ -34,8 +34,7 @@ class TextToText:
 
     def translate(self, given: Any, source: object, target: object, options: Options) -> Any:
         pair = choose_pair(self._pairs, source, target)
-        rewriter = self._rewriter({**pair.settings, "max_new_tokens": None}, options)
-        rewriter.marks = list(pair.marks)
+        rewriter = self._rewriter({**pair.settings, "max_new_tokens": None}, options, pair.marks)
         return rewriter.each(given, partial(translation, rewriter, pair.source or "en"), "Translating")
 
     def summarize(self, given: Any, options: Options) -> Any:
@@ -50,6 +49,6 @@ class TextToText:
         rewriter = self._rewriter(settings, options)
         return rewriter.each(given, partial(summary, rewriter), "Summarising")
 
-    def _rewriter(self, settings: Mapping[str, Any], options: Options) -> Rewriter:
+    def _rewriter(self, settings: Mapping[str, Any], options: Options, marks: tuple[int, ...] = ()) -> Rewriter:
         settled = self._defaults.for_task(settings).settle(options, None)
-        return Rewriter(self._engine, self._reader, settled, str(settings.get("prefix") or ""))
+        return Rewriter(self._engine, self._reader, settled, str(settings.get("prefix") or ""), marks)

@@ -12,7 +12,7 @@ UNSPACED = "\u2e80"  # the scripts from here on put no space between sentences
 
 def translation(rewriter: Rewriter, language: str, text: str) -> Iterator[Job[Piece]]:
     """A sentence gets at most half of the context, since its translation may be longer than it is."""
-    most, left = (rewriter.context + rewriter.length("")) // 2, len(text)
+    most, left = (rewriter.context + rewriter.frame) // 2, len(text)
     for sentence in sentences(text, language):
         for piece in pieces(sentence, lambda each: rewriter.length(each.strip()) <= most):
             left -= len(piece)

@@ -41,7 +41,7 @@ class PipelineTokenizer(Tokenizer):
 
     def encode_literal(self, text: str, target: bool = False) -> Encoded:
         ids = self.encode(text)
-        if sum(token in self.control_ids or token == self.unknown_id for token in ids) <= self._frame:
+        if sum(map(self.control_ids.__contains__, ids)) <= self._frame and self.unknown_id not in ids:
             return Encoded(ids, "")
         plain = self._literal.encode_plain(text)
         spans = (span for token, span in zip(plain.ids, plain.offsets, strict=True) if token == self.unknown_id)
@@ -50,8 +50,14 @@ class PipelineTokenizer(Tokenizer):
     def split(self, texts: list[str], places: bool = False) -> list[Split]:
         """Each valid text's own tokens, with none added and no control token. `places` costs time, so is on request."""
         encode = self._pipeline.encode_batch if places else self._pipeline.encode_batch_fast
+        alone = len(texts) == 1  # which is not worth waking the library's threads for
+        encodings = (
+            [self._pipeline.encode(texts[0], add_special_tokens=False)]
+            if alone
+            else encode(texts, add_special_tokens=False)
+        )
         splits = []
-        for text, encoding in zip(texts, encode(texts, add_special_tokens=False), strict=True):
+        for text, encoding in zip(texts, encodings, strict=True):
             if not self.control_ids.isdisjoint(ids := encoding.ids) and self._spells_control(text, ids):
                 ids = (encoding := self._literal.split(text)).ids
             splits.append(Split(ids, encoding.offsets, encoding.word_ids) if places else Split(ids))

@@ -24,7 +24,7 @@ class Chooser:
             biases=arena.zeros(np.float32, outputs.most, config.vocabulary),
         )
         self._choices = arena.zeros(np.float64, outputs.most, 2)
-        self._rankings = arena.zeros(np.float32, outputs.most, MAX_RANKED, 3)
+        self._rankings = arena.zeros(np.float32, outputs.most, 3 * MAX_RANKED)
         self.launch = Launch(
             "sampling.choose",
             rows=outputs.rows,
@@ -32,7 +32,7 @@ class Chooser:
             draws=self._draws,
             scratch=arena.rows(np.float32, 2 * threads, round_up(config.vocabulary, PANEL)),
             choices=self._choices,
-            rankings=self._rankings.reshape(outputs.most, -1),
+            rankings=self._rankings,
         )
 
     def describe(self, draws: Sequence[Draw]) -> None:
@@ -54,10 +54,10 @@ class Chooser:
             return [Choice(int(token), logprob) for token, logprob in chosen]
         choices = []
         for draw, (token, logprob), ranking in zip(
-            draws, chosen, self._rankings[: len(draws), :most].tolist(), strict=True
+            draws, chosen, self._rankings[: len(draws), : 3 * most].tolist(), strict=True
         ):
-            del ranking[draw.ranked if draw.forced is None else 0 :]
-            while ranking and not ranking[-1][0] > -math.inf:
-                ranking.pop()
+            del ranking[3 * draw.ranked if draw.forced is None else 0 :]
+            while ranking and not ranking[-3] > -math.inf:
+                del ranking[-3:]
             choices.append(Choice(int(token), logprob, ranking))
         return choices

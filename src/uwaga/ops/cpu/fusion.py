@@ -12,10 +12,14 @@ from uwaga.ops.symbols import Node, Symbol, in_order
 EPILOGUE = ("activation", "factor", "residual")  # in the order that a product applies them
 
 
-def fuse(result: Node) -> Node:
+def fuse(result: Node, copies_norms: bool) -> Node:
+    """With `copies_norms`, a product takes in the norm before it even if that must be computed for others too."""
     _absorb(result)
     _gather_early(result)
     _absorb(result)  # the last norm of a Post-LN network is now next to the head
+    if copies_norms:
+        for node in in_order(result):
+            _take_norm(node)
     return result
 
 
@@ -37,8 +41,8 @@ def _absorb(result: Node) -> None:
         x: Any = node.arguments.get("x")
         other: Any = node.arguments.get("other")
         match node.op:
-            case "linear" if "norm" not in node.arguments and only(x, "norm") and len(x.node.arguments["x"].shape) == 1:
-                node.arguments |= {"x": x.node.arguments["x"], "norm": x.node.arguments}
+            case "linear" if only(x, "norm"):
+                _take_norm(node)
             case "activate" if open_for(x, "activation"):
                 absorb(node, x, activation=node.arguments["activation"])
             case "scale" if open_for(x, "factor"):
@@ -54,6 +58,13 @@ def _absorb(result: Node) -> None:
                 if queries.op == keys.op == "rotate" and queries.arguments["turn"] == keys.arguments["turn"]:
                     unturned = {"queries": queries.arguments["x"], "keys": keys.arguments["x"]}
                     node.arguments |= {**unturned, "turn": keys.arguments["turn"]}
+
+
+def _take_norm(node: Node) -> None:
+    if node.op == "linear" and "norm" not in node.arguments and (x := node.arguments["x"]).node.op == "norm":
+        norm = x.node.arguments
+        if x.width == x.node.width and len(norm["x"].shape) == 1:
+            node.arguments |= {"x": norm["x"], "norm": norm}
 
 
 def _gather_early(result: Node) -> None:

@@ -59,6 +59,7 @@ class Act(IntEnum):
     gelu_tanh = 3
     silu = 4
     tanh = 5
+    rough_gelu = 6  # within 2e-4 of gelu, for a result that is about to be rounded more than that
 
 
 class Epilogue(NamedTuple):

@@ -20,6 +20,7 @@ from uwaga.ops.cpu.threads import Tape
 from uwaga.ops.cpu.weights import CACHE_TYPES, PackedWeights
 from uwaga.ops.symbols import Node, Symbol
 
+COMPOUNDED = 1.5  # a Post-LN gain feeds the next norm, so a channel with a large one is large before it too
 NO_ROWS = absent(dimensions=2)
 NO_PLACES = absent(np.int64)
 NO_SCORING = Scoring(1, 1.0, False, 0, absent(), NO_ROWS, NO_PLACES)
@@ -47,10 +48,13 @@ class Lowering:
         self._results: dict[Node, Array] = {}
         self._spare: defaultdict[tuple[object, ...], list[Array]] = defaultdict(list)
 
-    def lower(self, nodes: list[Node], steps: bool) -> Program:
-        """`steps` says whether there will be steps of one token."""
-        if self._precision == "int8" and "norm" in nodes[-1].arguments and not nodes[-1].arguments["exact"]:
-            self._weights.smooth(nodes[-1].arguments["weight"])
+    def lower(self, nodes: list[Node], steps: bool, smooths: bool) -> Program:
+        """`steps` says whether there will be steps of one token, and `smooths` that it is Post-LN in int8."""
+        uses = Counter(node.arguments["weight"] for node in nodes if node.op == "linear")
+        for each in (node.arguments for node in (nodes if smooths else nodes[-1:]) if node.op == "linear"):
+            if self._precision == "int8" and "norm" in each and not each["exact"] and uses[each["weight"]] == 1:
+                gates = each["weight"].shape[0] // 2 if each.get("gated") else 0
+                self._weights.smooth(each["weight"], gates, COMPOUNDED if smooths else 1)
         readers = Counter(source for node in nodes for source in node.inputs())
         for node in nodes:
             if node.op == "input":
@@ -104,12 +108,15 @@ class Lowering:
     ) -> None:
         gates = out.shape[1] if gated else 0
         precision: Precision = "float32" if exact else self._precision
-        packed, normed = self._weights.matrix(weight, precision, gates), self._norm(**norm) if norm else NO_NORM
-        if packed.smoothing.size:
-            packed.smoothed = normed
+        packed, normed = self._weights.matrix(weight, precision, gates), NO_NORM
+        if norm and packed.smoothing.size:
+            normed = packed.smoothed = self._norm(**norm, for_matrix=weight)
+        elif norm:
+            normed = self._norm(**norm)
         inputs = packed.panels.inputs
         dtype = {"float32": np.float32, "bfloat16": HALF_INPUTS, "int8": np.int8}[precision]
         notes = 8 * -(-inputs // GROUP) if precision == "int8" else 0
+        activation = "rough_gelu" if activation == "gelu" and precision != "float32" else activation
         then = Epilogue(self._weights.vector(bias, gates), Act[activation], factor, self._view(residual))
         results = {"weight": packed.panels, "then": then, "out": out}
         if "one" in self._open:
@@ -245,8 +252,18 @@ class Lowering:
         ):
             self._launch(kernel, work=work, cache=cache, scratch=(prepared, scores, weights), out=out)
 
-    def _norm(self, gain: Tensor, shift: Tensor | None, eps: float, centre: bool, x: Symbol | None = None) -> Norm:
-        return Norm(self._weights.vector(gain), self._weights.vector(shift), float(eps), centre)
+    def _norm(
+        self,
+        gain: Tensor,
+        shift: Tensor | None,
+        eps: float,
+        centre: bool,
+        x: Symbol | None = None,
+        for_matrix: Tensor | None = None,
+    ) -> Norm:
+        return Norm(
+            self._weights.vector(gain, 0, for_matrix), self._weights.vector(shift, 0, for_matrix), float(eps), centre
+        )
 
     def _stage(self, rows: Array, x: Symbol, heads: int, norm: Norm, out: Array, padded: int) -> None:
         self._launch("rowwise.stage", rows=rows, x=self._view(x), heads=heads, norm=norm, out=out, padded=padded)

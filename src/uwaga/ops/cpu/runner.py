@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from uwaga.ops.cpu.fusion import fuse
 from uwaga.ops.cpu.inputs import Inputs
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import Cache, Copies, round_up
-from uwaga.ops.cpu.lowering import Lowering
+from uwaga.ops.cpu.lowering import Lowering, Program
 from uwaga.ops.cpu.memory import Arena, Array
 from uwaga.ops.cpu.target import PANEL, TARGET
 from uwaga.ops.cpu.threads import FINE, Tape
@@ -29,6 +30,9 @@ log = logging.getLogger("uwaga")
 LARGE_STEP = 64  # tokens from which a launch is cut finer than one part a thread, so that no thread waits long
 SPACER = 1024  # elements between pages, which would otherwise often be a power of two apart and share cache sets
 
+Lane = tuple[Inputs, dict[Output, Program]]
+"""Tapes with inputs and buffers of their own. All lanes share the weights."""
+
 
 class CpuRunner(Runner):
     def __init__(
@@ -39,15 +43,22 @@ class CpuRunner(Runner):
         self.threads = threads
         if precision == "int8" and TARGET.isa == "portable":
             log.warning("This processor has no tuned int8 product: int8 saves memory here, but maybe no time.")
-        graphs = {name: symbols.in_order(fuse(result)) for name, result in recorded(network, config).items()}
+        smooths = precision == "int8" and config.norm_place == "after"  # Pre-LN blocks gain nothing from it
+        graphs = {name: symbols.in_order(fuse(result, smooths)) for name, result in recorded(network, config).items()}
         nodes = [node for graph in graphs.values() for node in graph]
         needed = sum(each.numel() for each in network.parameters()) * np.dtype(WEIGHT_TYPES[precision]).itemsize
         caches = self._make_pool(nodes, precision, needed)
-        self._inputs, self._weights = Inputs(config, self.capacity), PackedWeights(network, Arena(), threads)
-        self._programs = {
-            name: Lowering(self._inputs, caches, self._weights, precision, threads).lower(graph, config.generates)
-            for name, graph in graphs.items()
-        }
+        weights = self._weights = PackedWeights(network, Arena(), threads)
+        capacity = self.capacity
+
+        def lower(workers: int) -> Lane:
+            inputs = Inputs(config, capacity)
+            lowering = partial(Lowering, inputs, caches, weights, precision, workers)
+            return inputs, {name: lowering().lower(graph, config.generates, smooths) for name, graph in graphs.items()}
+
+        self._inputs, self._programs = lower(threads)
+        self._new_lane, self._idle_lanes = partial(lower, 1), list[Lane]()
+        self.lanes = 1 if config.encoder else threads  # there is only one pool of pages
         self.weight_bytes = self._weights.bytes
         if config.generates:
             self._prepare_to_generate(
@@ -97,12 +108,22 @@ class CpuRunner(Runner):
         self._replay(self._one_row_tape if tokens == 1 else self.tape, tokens)
         return self._chooser.choices(draws)
 
-    def _read(self, layout: Layout, pixels: Array | None, output: Output) -> Array:
-        program, tokens = self._programs[output], self._inputs.describe_passages(layout, pixels)
+    def _read(self, layout: Layout, pixels: Array | None, output: Output, alone: bool) -> Array:
+        inputs, programs = lane = self._take_lane() if alone else (self._inputs, self._programs)
+        program, tokens = programs[output], inputs.describe_passages(layout, pixels)
         if layout.sources:
-            self._replay(program.source, self._inputs.describe_sources(layout.sources))
-        self._replay(program.many, tokens)
-        return program.result[: len(layout.outputs)].copy()
+            self._replay(program.source, inputs.describe_sources(layout.sources))
+        program.many.run_alone() if alone else self._replay(program.many, tokens)
+        rows = program.result[: len(layout.outputs)].copy()
+        if alone:
+            self._idle_lanes.append(lane)
+        return rows
+
+    def _take_lane(self) -> Lane:
+        try:
+            return self._idle_lanes.pop()
+        except IndexError:
+            return self._new_lane()
 
     def _replay(self, tape: Tape, tokens: int) -> None:
         tape.replay(self.threads, self.threads * (FINE if tokens >= LARGE_STEP and self.threads > 1 else 1))

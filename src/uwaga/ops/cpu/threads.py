@@ -5,7 +5,7 @@ import ctypes
 import os
 import threading
 from collections.abc import Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import islice
 
 import numpy as np
@@ -31,6 +31,14 @@ class Tape:
 
     def replay(self, threads: int, parts: int) -> None:
         _pool().run(self._address, len(self.launches), threads, parts)
+
+    def run_alone(self) -> None:
+        """On the calling thread, beside whatever the pool is doing."""
+        Native(self._alone.function)(self._alone.slots.ctypes.data, 0, 1, 0)
+
+    @cached_property
+    def _alone(self) -> Launch:
+        return Launch("replay.alone", tape=self._address, launches=len(self.launches))
 
 
 class Pool:

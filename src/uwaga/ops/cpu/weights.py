@@ -30,6 +30,7 @@ class Packed:
     panels: Panels
     width: int
     smoothing: Array = field(default_factory=absent)  # what each column was multiplied by
+    power: float = 1.0
     smoothed: Norm | None = None  # the norm before it, whose output is divided by the same
 
 
@@ -37,22 +38,27 @@ class PackedWeights:
     def __init__(self, network: nn.Module, arena: Arena, threads: int) -> None:
         self._names = {parameter: name for name, parameter in network.named_parameters()}
         self._arena, self._threads = arena, threads
-        self._vectors: list[tuple[str, Array, Callable[[Array], Array]]] = []  # each with how it is laid out
-        self._biases: dict[str, Array] = {}
+        self._vectors: dict[
+            tuple[str, int, int], tuple[Array, Callable[[Array], Array]]
+        ] = {}  # with how each is laid out
         self._matrices: dict[str, Packed] = {}
 
     @property
     def bytes(self) -> int:
         matrices = sum(each.panels.data.nbytes + each.panels.scales.nbytes for each in self._matrices.values())
-        return int(matrices) + sum(array.nbytes for _, array, _ in self._vectors)
+        return int(matrices) + sum(array.nbytes for array, _ in self._vectors.values())
 
-    def vector(self, parameter: Tensor | None, gated: int = 0) -> Array:
-        """float32, padded with zeros to whole blocks. A gated product's bias is in the order of its panels."""
+    def vector(self, parameter: Tensor | None, gated: int = 0, for_matrix: Tensor | None = None) -> Array:
+        """float32, padded with zeros to whole blocks. A gated product's bias is in the order of its panels.
+
+        A smoothed matrix gets a copy of its own, which loading changes.
+        """
         if parameter is None:
             return absent()
-        array = self._arena.zeros(np.float32, round_up(parameter.numel() + 2 * LANES * bool(gated), BLOCK))
-        self._vectors.append((self._names[parameter], array, _interleave_gates if gated else np.ravel))  # type: ignore[index]
-        return array
+        if (key := (self._names[parameter], gated, id(for_matrix))) not in self._vectors:  # type: ignore[index]
+            array = self._arena.zeros(np.float32, round_up(parameter.numel() + 2 * LANES * bool(gated), BLOCK))
+            self._vectors[key] = array, _interleave_gates if gated else np.ravel
+        return self._vectors[key][0]
 
     def table(self, parameter: Tensor) -> Array:
         """float32 rows, for a small table that is only looked up."""
@@ -60,17 +66,10 @@ class PackedWeights:
 
     def biases(self, table: Tensor, buckets: Array) -> Array:
         """[heads, buckets]: the table's row for each bucket in turn, so that a kernel looks none up. -1 hides a key."""
-        name = self._names[table]  # type: ignore[index]
-        if name not in self._biases:
-            self._biases[name] = self._arena.zeros(np.float32, table.shape[1], len(buckets))
-            self._vectors.append(
-                (
-                    name,
-                    self._biases[name].reshape(-1),
-                    lambda rows: np.where(buckets < 0, -np.inf, rows.T[:, buckets]).ravel(),
-                )
-            )
-        return self._biases[name]
+        if (key := (self._names[table], 0, 0)) not in self._vectors:  # type: ignore[index]
+            array = self._arena.zeros(np.float32, table.shape[1] * len(buckets))
+            self._vectors[key] = array, lambda rows: np.where(buckets < 0, -np.inf, rows.T[:, buckets]).ravel()
+        return self._vectors[key][0].reshape(table.shape[1], -1)
 
     def matrix(self, parameter: Tensor, precision: Precision, gated: int = 0) -> Packed:
         """Held once, however many ops read it."""
@@ -84,17 +83,16 @@ class PackedWeights:
             self._matrices[name] = Packed(Panels(data, scales, inputs, gated), width)
         return self._matrices[name]
 
-    def smooth(self, parameter: Tensor) -> Packed:
-        """Makes an int8 matrix take over the large gains of the norm before it, as in SmoothQuant (Xiao et al. 2022).
+    def smooth(self, parameter: Tensor, gated: int, power: float) -> None:
+        """Makes an int8 matrix take over the large gains of the norm before it, to some power (Xiao et al. 2022).
 
-        GPT-2's last norm blows a few channels up so far that their rounding error would drown all the rest.
+        BERT's norms and GPT-2's last blow a few channels up so far that their rounding error would drown all the rest.
         """
-        packed = self.matrix(parameter, "int8")
-        packed.smoothing = self._arena.zeros(np.float32, packed.panels.inputs)
-        return packed
+        if not (packed := self.matrix(parameter, "int8", gated)).smoothing.size:
+            packed.smoothing, packed.power = self._arena.zeros(np.float32, packed.panels.inputs), power
 
     def load(self, weights: Weights) -> None:
-        for name, array, arrange in self._vectors:
+        for (name, _, _), (array, arrange) in self._vectors.items():
             values = arrange(np.concatenate([block.float().numpy() for block in weights(name)]))
             array[: len(values)] = values
         widest = round_up(max(packed.width for packed in self._matrices.values()), BLOCK) + APART
@@ -134,6 +132,6 @@ def _interleave_gates(bias: Array) -> Array:
 def _move_gains(norm: Norm, packed: Packed) -> None:
     gains = np.abs(norm.gain[: packed.panels.inputs])
     typical = np.sort(gains[: packed.width])[packed.width // 2]
-    packed.smoothing[:] = np.clip(gains / (typical or 1), 1, 32)
+    packed.smoothing[:] = np.clip(gains / (typical or 1), 1, 32 ** (1 / packed.power)) ** packed.power
     for vector in (norm.gain, norm.shift):
         vector /= packed.smoothing[: len(vector)]

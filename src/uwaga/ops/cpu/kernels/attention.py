@@ -19,7 +19,18 @@ from uwaga.ops.cpu.kernels.pointers import (
     row,
 )
 from uwaga.ops.cpu.kernels.tiles import STEP, SUMS, Tile, accumulate, on_tile, store_tile
-from uwaga.ops.cpu.kernels.vectors import fma, lane_numbers, larger, largest, magnitude, splat, total, where
+from uwaga.ops.cpu.kernels.vectors import (
+    fma,
+    halves,
+    joined,
+    lane_numbers,
+    larger,
+    largest,
+    magnitude,
+    splat,
+    total,
+    where,
+)
 from uwaga.ops.cpu.layout import Cache, Matrix, Pointer, Scoring, Share, Work
 from uwaga.ops.cpu.target import PANEL, ROWS
 
@@ -83,12 +94,11 @@ def _visible(scoring: Scoring, position: int, length: int) -> tuple[int, int]:
 
 
 @device
-def _weigh(
-    scores: Pointer, weights: Pointer, memory: Memory, scoring: Scoring, head: int, token: int, position: int
+def _finish_scores(
+    scores: Pointer, memory: Memory, scoring: Scoring, head: int, token: int, position: int
 ) -> np.float32:
-    """A softmax in base 2 over the visible scores. Returns what to multiply the weights by for a sum of 1."""
-    tops, sums = splat(-np.inf, PANEL), splat(0, PANEL)
-    visible = _visible(scoring, position, memory.end)
+    """Adds the biases, hides what is not visible, and returns the highest score."""
+    tops, visible = splat(-np.inf, PANEL), _visible(scoring, position, memory.end)
     slope = scoring.slopes[head] * LOG2_E if present(scoring.slopes) else 0.0
     place = scoring.places[token] if present(scoring.places) else scoring.biases.width // 2 - position
     biases = row(scoring.biases, head) + place
@@ -103,12 +113,23 @@ def _weigh(
             values = where(lanes < visible[0] - at, -np.inf, where(lanes < visible[1] - at, values, -np.inf))
             store(scores + at, values)
         tops = larger(tops, values)
-    top = largest(tops)
-    for at in range(memory.begin, memory.end, PANEL):
-        values = exp2(load(scores + at, PANEL) - top)
-        sums += values
-        store(weights + at, values)
-    return np.float32(1) / total(sums)
+    return largest(tops)
+
+
+@device
+def _weigh(scores: Matrix, weights: Matrix, memory: Memory, rows: int, tops: Pointer) -> None:
+    """A softmax in base 2, two rows at a time. Each top gives way to what makes its row's weights sum to 1."""
+    for one in range(0, rows, 2):
+        two = min(one + 1, rows - 1)
+        sums, other_sums, top, other_top = splat(0, PANEL), splat(0, PANEL), tops[one], tops[two]
+        for at in range(memory.begin, memory.end, PANEL):
+            values, others = halves(
+                exp2(joined(load(row(scores, one) + at, PANEL) - top, load(row(scores, two) + at, PANEL) - other_top))
+            )
+            sums, other_sums = sums + values, other_sums + others
+            store(row(weights, one) + at, values)
+            store(row(weights, two) + at, others)
+        tops[one], tops[two] = np.float32(1) / total(sums), np.float32(1) / total(other_sums)
 
 
 @device
@@ -135,9 +156,8 @@ def _attend_tile(
     _score(count, prepared, memory, scores)
     for index in range(count):
         position = sequences.positions[tokens[index]]
-        inverses[index] = _weigh(
-            row(scores, index), row(weights, index), memory, scoring, heads[index], tokens[index], position
-        )
+        inverses[index] = _finish_scores(row(scores, index), memory, scoring, heads[index], tokens[index], position)
+    _weigh(scores, weights, memory, count, inverses)
     for at in range(0, size, PANEL):
         _mix(count, weights, memory, at, sums)
         for index in range(count):

@@ -13,7 +13,11 @@ TANH_SLOPE = 2 * math.sqrt(2 / math.pi)
 @device
 def exp2(x: Vector) -> Vector:
     """2**x for x up to 127, to a relative error of about 2e-7. It is exactly 0 from -127 down, and NaN for NaN."""
-    x = where(x < -127, -127, x)
+    return _exp2_in_range(where(x < -127, -127, x))
+
+
+@device
+def _exp2_in_range(x: Vector) -> Vector:
     rounded = x + ROUNDER
     rest = x - (rounded - ROUNDER)
     series = fma(fma(fma(rest, 0.00132647271, 0.00967151286), rest, 0.0555073375), rest, 0.240222421)
@@ -26,11 +30,17 @@ def activate(x: Vector, activation: int) -> Vector:
         return x
     if activation == Act.relu:
         return where(x < 0, 0, x)
-    if activation == Act.gelu:  # by erfc, from Abramowitz and Stegun, 7.1.26
-        t = 1 / fma(magnitude(x), 0.3275911 / math.sqrt(2), 1)
-        series = fma(fma(fma(fma(t, 1.061405429, -1.453152027), t, 1.421413741), t, -0.284496736), t, 0.254829592)
-        tail = series * t * exp2(x * x * (-LOG2_E / 2)) * 0.5
-        return x * where(x < 0, tail, 1 - tail)
+    if activation == Act.rough_gelu:  # x P(Z < x), by an odd polynomial that reaches 0 and 1 at -3.9 and 3.9
+        inner = where(x < 3.9, where(x > -3.9, x, -3.9), 3.9)
+        square = inner * inner
+        series = fma(fma(fma(square, 2.7638328e-8, -1.84338688e-6), square, 5.27653174e-5), square, -8.60392567e-4)
+        series = fma(fma(fma(series, square, 8.99823961e-3), square, -6.50801794e-2), square, 0.398267539)
+        return x * fma(series, inner, 0.5)
+    if activation == Act.gelu:  # relu(x) - |x| P(Z > |x|), with a fit to that tail's logarithm that errs by 2e-7
+        size = where(magnitude(x) < 6, magnitude(x), 6)
+        series = fma(fma(fma(size, 2.70340637e-5, -7.15639748e-4), size, 7.90271459e-3), size, -5.31336185e-2)
+        tail = _exp2_in_range(fma(fma(fma(series, size, -0.4589808), size, -1.15113303), size, -1))
+        return fma(0 - size, tail, where(x < 0, 0, x))
     if activation == Act.tanh:
         fall = exp2(magnitude(x) * (-2 * LOG2_E))
         return where(x < 0, fall - 1, 1 - fall) / (1 + fall)

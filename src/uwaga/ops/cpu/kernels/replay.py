@@ -125,3 +125,9 @@ def work(share: Share, version: Pointer, posted: Pointer, cells: Pointer) -> Non
             return
         _relax(idle)
         idle += 1
+
+
+@device
+def alone(share: Share, tape: int, launches: int) -> None:
+    for index in range(launches):
+        _launch(tape, index, 0, 1, 0)

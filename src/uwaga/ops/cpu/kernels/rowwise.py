@@ -42,7 +42,7 @@ def _moments(x: Pointer, width: int, norm: Norm) -> tuple[np.float32, np.float32
         if width - at < BLOCK:
             values = where(lane_numbers(BLOCK) < width - at, values, 0)
         squares = fma(values, values, squares)
-    return mean, np.float32(1 / math.sqrt(total(squares) / width + norm.eps))
+    return mean, np.float32(1) / math.sqrt(total(squares) / np.float32(width) + norm.eps)
 
 
 @device

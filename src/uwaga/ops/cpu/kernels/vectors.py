@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from uwaga.ops.cpu.kernels.pointers import I32, call, emits
@@ -107,6 +108,22 @@ def splat(_: Any, value: Any, lanes: Any) -> Any:
 def lane_numbers(_: Any, lanes: Any) -> Any:
     kind = VectorType(F32, lanes.literal_value)
     return emits(kind(lanes), lambda *_: kind.ir([float(lane) for lane in range(kind.lanes)]))
+
+
+@intrinsic
+def joined(_: Any, x: Any, y: Any) -> Any:
+    """Both as one vector, so that the processor works on them in turns."""
+    return emits(VectorType(F32, 2 * x.lanes)(x, y), lambda builder, a, b: shuffle(builder, a, b, range(2 * x.lanes)))
+
+
+@intrinsic
+def halves(_: Any, x: Any) -> Any:
+    kind, half = types.UniTuple(VectorType(F32, x.lanes // 2), 2), x.lanes // 2
+
+    def emit(builder: Any, value: Any) -> Any:
+        return cgutils.pack_array(builder, [shuffle(builder, value, value, range(at, at + half)) for at in (0, half)])
+
+    return emits(kind(x), emit)
 
 
 @intrinsic
