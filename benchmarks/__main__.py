@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import decoders, encoding, peers, processes, rewriting, understanding
+from benchmarks import agreement, decoders, encoding, peers, processes, rewriting, understanding
 from uwaga import machine
 from uwaga.ops.cpu.target import TARGET
 
@@ -31,6 +31,8 @@ FILES = {  # what each suite reads from the data folder
     "sharing": [],
     **{suite: ["ntrex/news.en", "ntrex/news.de"] for suite in TRANSLATORS},
     "summarize-int8": ["news-summaries/articles.jsonl"],
+    "agreement": ["ntrex/news.en"],
+    "parts": ["news-summaries/articles.jsonl"],
     "memory": ["ntrex/news.en"],
     **{suite: ["ntrex/news.en"] for suite in EMBEDDERS},
     **{suite: ["imagenet-sample/labels.csv"] for suite in CLASSIFIERS},
@@ -56,6 +58,8 @@ for suite, files in suites.items():
         processes.start_up(rounds)
     elif suite == "sharing":
         processes.sharing(threads, rounds)
+    elif suite in ("agreement", "parts"):
+        (agreement.translations if suite == "agreement" else agreement.summaries)(*texts, threads)
     elif suite == "encoder-accuracy":
         understanding.accuracy(arguments.data, threads)
     elif suite == "encoder-memory":

@@ -125,3 +125,9 @@ def test_mistakes(tiny_folder, options, message):
 def test_with_no_limit_a_search_ends_where_the_cache_does(tiny_folder):
     completion = uwaga.load(tiny_folder, cache_tokens=128).generate([5, 6], beams=4, ignore_eos=True)
     assert (len(completion.tokens), completion.finish_reason) == (31, "length")
+
+
+def test_settings_that_cannot_apply_leave_a_checkpoint_working(folder, caplog):
+    edit_json(folder / "generation_config.json", eos_token_id=7, bad_words_ids=[[7]], num_beams=100)
+    assert uwaga.load(folder).generate([3, 4], max_tokens=5, logit_bias={7: 50}).tokens == [7]
+    assert "num_beams over 64" in caplog.text

@@ -1,10 +1,13 @@
 """Every encoder, with every head, equals transformers: on each runner, in its gradients and when saved."""
 
 import copy
+import multiprocessing
+import time
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 import uwaga
 from tests.families.cases import ENCODER_CASES
@@ -157,3 +160,32 @@ def test_what_is_not_supported_is_refused(tmp_path, family, settings, message):
     edit_json(tmp_path / "config.json", **settings)
     with pytest.raises(uwaga.UwagaError, match=message):
         uwaga.load(tmp_path)
+
+
+def test_a_tied_heads_trained_bias_wins_over_a_stale_copy(tmp_path):
+    (theirs := encoder("albert", "ForMaskedLM")).save_pretrained(tmp_path / "a")
+    tensors = load_file(tmp_path / "a/model.safetensors") | {"predictions.decoder.bias": torch.zeros(300)}
+    theirs.config.save_pretrained(tmp_path / "b")
+    save_file(tensors, tmp_path / "b/model.safetensors")
+    ids = random_ids(20)
+    assert error(uwaga.load(tmp_path / "b").logits(ids), theirs(torch.tensor([ids])).logits[0]) < 1e-4
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_backlog_survives_new_weights_and_a_fork(tmp_path):
+    encoder().save_pretrained(tmp_path)
+    model, some = uwaga.load(tmp_path, threads=2, step_tokens=40), [Passage(random_ids(40))] * 3000
+    before = read(model.engine, some[:1])[0]
+    model.engine.submit([backlog := Encoding(some, "hidden")])
+    while not backlog.results:
+        time.sleep(0.001)
+    model.engine.reload(lambda name: (2 * block for block in model._source.blocks(name)))
+    while not backlog.results:
+        time.sleep(0.001)
+    child = multiprocessing.get_context("fork").Process(target=read, args=(model.engine, some[:20]), daemon=True)
+    child.start()
+    child.join(30)
+    after = read(model.engine, some[:1])[0]
+    assert child.exitcode == 0
+    assert not after.equal(before)
+    assert all(np.array_equal(each, after) for each in backlog.future.result())

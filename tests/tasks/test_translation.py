@@ -10,6 +10,7 @@ import uwaga
 from tests.support import CONTEXT, ENGLISH, GERMAN, T5_SMALL, edit_json, marian_folder
 from uwaga.checkpoint.hub import locate
 from uwaga.tasks import feeding
+from uwaga.tasks.languages import choose_pair, short_code, stated_pairs
 
 LINES = ENGLISH.splitlines()
 SHORT = {"max_tokens": 8, "min_tokens": 7, "no_repeat_ngram": 1}
@@ -135,3 +136,10 @@ def test_what_precedes_a_bad_input_is_finished(marian):
 def test_mistakes(t5, given, message):
     with pytest.raises(uwaga.UwagaError, match=message):
         t5.translate(given, target="de")
+
+
+def test_the_nearest_spelling_of_a_language_wins():
+    pairs = stated_pairs({}, {"source_lang": "en"}, {"mol": 0, "ron": 1, "cmn": 2, "cmn_Hans": 3, "cmn_Hant": 4})
+    found = [choose_pair(pairs, None, code).target for code in ("ro", "zh", "zh-Hans", "zh-Hant")]
+    assert found == ["ron", "cmn", "cmn_Hans", "cmn_Hant"]
+    assert list(map(short_code, ["deu", "de-AT", "cmn_Hans", "ROMANCE"])) == ["de", "de", "zh", "ROMANCE"]

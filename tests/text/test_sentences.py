@@ -1,3 +1,4 @@
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -22,3 +23,16 @@ def test_where_it_cuts():
         "one two three, ",
         "four five six",
     ]
+
+
+@pytest.mark.parametrize(
+    "wanted",
+    [
+        ['She said: "I am tired. ', "We left. ", 'Go home." ', "(It was late. ", "Very late.) ", "He went."],
+        ['He bought a 5" nail. ', "We left. ", '"Why?" she asked, of the 6" one.'],
+        ["I bought the ASP.NET book at a.com/Index.HTML?Id=3 today. ", "It is good."],
+        ["「雨だ。", "帰ろう。」", "「はい。」"],
+    ],
+)
+def test_it_cuts_within_quotes_and_never_within_a_word(wanted):
+    assert list(sentences("".join(wanted), "en")) == wanted

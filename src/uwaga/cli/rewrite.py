@@ -10,6 +10,7 @@ from uwaga.data.answering import all_or_nothing
 from uwaga.data.names import language_columns
 from uwaga.data.writing import Results
 from uwaga.errors import UwagaError
+from uwaga.tasks.languages import short_code
 
 T5, T5_TARGETS = "google-t5/t5-small", ("de", "fr", "ro")
 SUMMARIZER = "facebook/bart-large-cnn"
@@ -62,4 +63,4 @@ def _code(option: str, language: str) -> str:
     """It becomes part of a model's name, which may also be read as a path."""
     if not re.fullmatch("[A-Za-z]{2,3}", language):
         raise UwagaError(f"{option} takes a code of two or three letters, such as de or pl, not {language!r:.60}")
-    return language.lower()
+    return short_code(language.lower())

@@ -108,6 +108,11 @@ class EncoderEngine(Worker):
         for encoding in self._waiting:
             encoding.planned, encoding.results = 0, []
 
+    def _forked(self) -> None:
+        self._lanes = None
+        for queue in (self._waiting, self._planned, self._flying):
+            queue.clear()
+
     def _fail(self, error: Exception) -> None:
         self._restart()
         while self._waiting:

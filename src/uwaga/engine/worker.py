@@ -36,6 +36,9 @@ class Worker(ABC):
     def _fail(self, error: Exception) -> None:
         """Ends the work of a step that raised."""
 
+    def _forked(self) -> None:  # noqa: B027
+        """Drops what other threads of the parent process were to finish."""
+
     def reload(self, weights: Weights) -> None:
         """Swaps the weights between two steps. Nothing computed with the old ones is used again."""
         done: Future[None] = Future()
@@ -63,6 +66,8 @@ class Worker(ABC):
                 raise UwagaError("the engine has stopped, because the process is ending")
             self._inbox.put(command)
             if self._thread is None or not self._thread.is_alive():  # a forked child has the object, not the thread
+                if self._thread:
+                    self._forked()
                 self._thread = threading.Thread(target=self._serve, name=THREAD, daemon=True)
                 self._thread.start()
 

@@ -13,6 +13,7 @@ from uwaga.data.answering import all_or_nothing
 from uwaga.errors import UwagaError
 from uwaga.evaluation.task import SEARCH, Examples, Scores, Task, has_task
 from uwaga.evaluation.words import is_unspaced
+from uwaga.tasks.languages import short_code
 
 if TYPE_CHECKING:
     from uwaga.model import Model
@@ -29,7 +30,7 @@ def bleu_and_chrf(results: Iterable[tuple[str, Sequence[str]]], language: str | 
     """
     from sacrebleu.metrics import BLEU, CHRF
 
-    base = _base(language)
+    base = short_code(language or "")
     try:
         metrics = {"bleu": BLEU(trg_lang=base), "chrf": CHRF()}
     except RuntimeError:
@@ -68,7 +69,7 @@ def run(
             raise refusal from None
         log.warning("The endings of %s were not taken as its languages: %s", examples.table.name, refusal)
     sample = "".join(example.references[0] for example in islice(examples, SAMPLE))
-    if is_unspaced(sample) and _base(language) not in ("zh", "ja"):
+    if is_unspaced(sample) and short_code(language or "") not in ("zh", "ja"):
         raise UwagaError("BLEU cuts Chinese and Japanese into words in ways of their own; give --target zh or ja")
     with closing(examples.answered(all_or_nothing(translate, **languages), "Translating")) as answered:
         return bleu_and_chrf(((translation, example.references) for example, translation in answered), language)
@@ -85,15 +86,6 @@ def _ending(source: Source) -> str | None:
 
     found = re.search(r"(?:^|[./\\])([a-z]{2})(?:\.txt)?$", source.name.lower())
     return found[1] if found and langcodes.tag_is_valid(found[1]) else None
-
-
-def _base(language: str | None) -> str:
-    """As sacrebleu spells it: zh for zho, cmn_Hans or zh-TW."""
-    import langcodes
-
-    if language is None or not langcodes.tag_is_valid(language):
-        return ""
-    return langcodes.Language.get(language).prefer_macrolanguage().language or ""
 
 
 ROLES = {"source": ("src", "text", "sentence"), "target": ("tgt", "trg", "translation", "reference", "references")}

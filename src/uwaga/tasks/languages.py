@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from uwaga.errors import UwagaError
@@ -52,7 +53,21 @@ def _closest(wanted: str, codes: list[str]) -> str | None:
     """Checkpoints write one language as de, deu or de_DE."""
     if same := [code for code in codes if code.lower() == wanted.lower()]:
         return same[0]
-    from langcodes import closest_supported_match, tag_is_valid
+    from langcodes import Language, closest_supported_match, tag_is_valid
 
     valid = [code for code in codes if tag_is_valid(code)]
-    return closest_supported_match(wanted, valid, max_distance=5) if valid and tag_is_valid(wanted) else None
+    if not valid or not tag_is_valid(wanted):
+        return None
+    language = Language.get(wanted)
+    with suppress(LookupError):  # of equally close ones, the first wins: ron and not mol for ro
+        valid.sort(key=lambda code: (Language.get(code).script != language.script, code[:3] != language.to_alpha3()))
+    return closest_supported_match(wanted, valid, max_distance=5)
+
+
+def short_code(code: str) -> str:
+    """The two letters that a language has, if it has: de for deu or de-AT."""
+    if len(code) == 2:
+        return code.lower()
+    from langcodes import Language, tag_is_valid
+
+    return (Language.get(code).prefer_macrolanguage().language if tag_is_valid(code) else None) or code

@@ -92,9 +92,15 @@ class Defaults:
         ends = (config.get("eos_token_id"), generation.get("eos_token_id"), tokenizers_end)
         self._end_ids = frozenset(token for each in ends for token in self._known(each))
         bad = [_listed(each) for each in _listed(stated.get("bad_words_ids"))]
+        words = [
+            token for token in self._known([each[0] for each in bad if len(each) == 1]) if token not in self._end_ids
+        ]
+        too_many = isinstance(beams := self._values.get("beams"), int) and beams > MAX_BEAMS
+        if too_many:
+            del self._values["beams"]
         self._rules = Rules(
             min_length=whole("min_length", stated.get("min_length", 0), 0),
-            banned=self._known([*_listed(stated.get("suppress_tokens")), *(each[0] for each in bad if len(each) == 1)]),
+            banned=self._known([*_listed(stated.get("suppress_tokens")), *words]),
             banned_first=self._known(stated.get("begin_suppress_tokens")),
             forced_second=min(self._known(stated.get("forced_bos_token_id")), default=None),
             forced_last=min(self._known(stated.get("forced_eos_token_id")), default=None),
@@ -105,6 +111,7 @@ class Defaults:
         except UwagaError as error:
             raise UwagaError(f"in the checkpoint's generation settings, {error}") from None
         self.ignored = [key for key, idle in UNSUPPORTED.items() if stated.get(key, idle) != idle]
+        self.ignored += [f"num_beams over {MAX_BEAMS}"] * too_many
         self.ignored += ["bad_words_ids of several tokens"] * any(len(each) > 1 for each in bad)
 
     def for_task(self, settings: Mapping[str, Any]) -> "Defaults":

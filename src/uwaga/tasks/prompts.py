@@ -54,6 +54,10 @@ class Reader:
             ids = tokenizer.encode(prompt, target) if prompt else []
             if target or tokenizer.unknown_id in ids:
                 report_lost(Counter(tokenizer.encode_literal(prompt, target).lost))
+            if not target and (highest := max(ids, default=0)) >= (self.source_vocabulary or self.vocabulary):
+                raise UwagaError(
+                    f"the model has no embedding for the token {tokenizer.spell([highest])!r}; take it out"
+                )
             return self._fitting(ids, target)
         if is_conversation(prompt):
             raise UwagaError("these are messages, so use chat")

@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from uwaga.engine import Engine
-from uwaga.tasks.languages import Pair, choose_pair, stated_pairs
+from uwaga.tasks.languages import Pair, choose_pair, short_code, stated_pairs
 from uwaga.tasks.options import Defaults, Options
 from uwaga.tasks.prompts import Reader
 from uwaga.tasks.rewriting import Rewriter
@@ -35,7 +35,7 @@ class TextToText:
     def translate(self, given: Any, source: object, target: object, options: Options) -> Any:
         pair = choose_pair(self._pairs, source, target)
         rewriter = self._rewriter({**pair.settings, "max_new_tokens": None}, options, pair.marks)
-        return rewriter.each(given, partial(translation, rewriter, pair.source or "en"), "Translating")
+        return rewriter.each(given, partial(translation, rewriter, short_code(pair.source or "en")), "Translating")
 
     def summarize(self, given: Any, options: Options) -> Any:
         settings = dict(self._summary or {})

@@ -29,7 +29,11 @@ def _translated(rewriter: Rewriter, piece: str, followed: bool) -> Job[Piece]:
     if len(completion.tokens) > length and circles(completion.tokens):
         flag("translation", source, "repeats itself")
     elif completion.finish_reason == "length":
-        flag("translation", source, f"was cut off after {len(completion.tokens):,} tokens")
+        flag(
+            "translation",
+            source,
+            f"was cut off after {len(completion.tokens):,} tokens, by max_tokens, cache_tokens or the context",
+        )
     elif not text:
         flag("translation", source, "is empty")
     if followed and not after and text[-1:] < UNSPACED and not source[-1] < UNSPACED:

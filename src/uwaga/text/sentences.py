@@ -2,21 +2,41 @@
 
 import re
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 
 import sentencex
 
 BREAKS = [re.compile(each) for each in (r"[.!?]\s+|[。！？]", r"[;:]\s+|[；：]", r",\s+|[，、]", r"\s+")]  # noqa: RUF001
+OPENING = "([{「『（《〈【"  # noqa: RUF001
+MARKS = OPENING + ")]}」』）》〉】\"'«»‹›“”„‟‘’‚"  # noqa: RUF001
+UNMARKED = str.maketrans(MARKS, " " * len(MARKS))
 
 
 def sentences(text: str, language: str) -> Iterator[str]:
-    """Each with the white space after it. A line break always ends one."""
+    """Each with the white space after it. A line break always ends one.
+
+    sentencex cuts nothing within quotation marks or brackets, and a model that is given several sentences drops some.
+    So it sees the text without them.
+    """
     for line in text.splitlines(keepends=True):
-        start = 0
-        for sentence in sentencex.get_sentence_boundaries(language, line)[1:]:
-            if start < (end := sentence["start_index"]):
-                yield line[start:end]
-                start = end
+        start, plain = 0, line.translate(UNMARKED)
+        for before, sentence in pairwise(sentencex.get_sentence_boundaries(language, plain)):
+            first = before["start_index"] + len(plain[before["start_index"] : sentence["start_index"]].rstrip())
+            last = sentence["end_index"] - len(plain[sentence["start_index"] : sentence["end_index"]].lstrip())
+            if start < first <= last < len(line) and (cut := _cut(line, first, last)):
+                yield line[start:cut]
+                start = cut
         yield line[start:]
+
+
+def _cut(line: str, first: int, last: int) -> int | None:
+    """Where to cut among the spaces and marks between two sentences, if that is what they are."""
+    gap = line[first:last]
+    if gap.strip() and line[last].islower():  # "Why?" she asked
+        return None
+    if space := re.search(r"\s+", gap):
+        return first + space.end()
+    return None if line[first - 1].isascii() else first + len(gap.rstrip(OPENING))  # ASP.NET is one word
 
 
 def pieces(text: str, fits: Callable[[str], bool]) -> Iterator[str]:
