@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import signal
+import warnings
 from dataclasses import asdict
 from functools import cache
 from pathlib import Path
@@ -12,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from PIL import Image, ImageSequence
 
 import uwaga
 from tests.tasks.encoders import SENTENCES, encoder, picture, vit
@@ -20,6 +22,7 @@ from tests.test_cli_rewriting import objects, save, saved
 from uwaga.cli import common, rank, understand
 from uwaga.data import open_table
 from uwaga.data.writing import Output
+from uwaga.tasks import passages
 
 CLASSIFIER = "ForSequenceClassification"
 BUILDERS = {
@@ -146,6 +149,47 @@ def test_images_come_as_arguments_folders_columns_and_pipes(stand_in):
     np.testing.assert_array_equal(np.load("a.npy")[1:], model.embed(paths))
 
 
+def test_each_image_is_read_before_the_next_is_pulled(stand_in):
+    class Pages:
+        def __iter__(self):
+            with Image.open("two.tif") as image:
+                yield from ImageSequence.Iterator(image)
+
+    model, pages = stand_in(understand.VISION), [picture(seed=1), picture(seed=2)]
+    pages[0].save("two.tif", save_all=True, append_images=pages[1:])
+    assert list(model.classify(iter(Pages()))) == model.classify(Pages()) == model.classify(pages)
+
+
+def test_a_text_may_look_like_an_image(loads):
+    (
+        photographs("a.png"),
+        save("a.csv", ["id,text", "1,https://t.co/cat.jpg", f"2,{ONE}"]),
+        save("a.txt", ["a.png", ONE]),
+    )
+    for flags in ("a.csv --column text", "a.csv", "a.txt --column text=text", f"a.txt -m {understand.CLASSIFIER}"):
+        assert (run("classify", "-i", *flags.split())[0], loads.pop()) == (0, understand.CLASSIFIER)
+    status, _, err = run("classify", "-i", save("b.txt", ["gone.png", "a.png"]), "-m", understand.VISION)
+    assert (status, "1 of 2 rows" in err) == (1, True)
+
+
+def test_pillows_warnings_are_not_shown(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", picture().width * picture().height - 1)
+    with warnings.catch_warnings(record=True, action="always") as shown:
+        assert run("classify", *photographs("a.png"))[0] == 0
+    assert not shown
+
+
+def test_spaces_after_commas_are_written_back():
+    out = run("classify", "-i", save("a.csv", lines := ["id, text", "1, good", "2,  bad"]))[1]
+    assert [line.rsplit(",", 2)[0] for line in out.splitlines()] == lines
+
+
+def test_rerank_names_a_row_that_the_model_refuses(monkeypatch):
+    monkeypatch.setattr(passages, "MAX_TEXT", 9)
+    status, out, err = run("rerank", "ferry", "--top", 1, "-i", save("a.txt", ["a", "", "b", "far too long", "c"]))
+    assert (status, out.count("\n"), "a.txt, line 4: the text has 12" in err) == (1, 1, True)
+
+
 def test_fill_and_tag(stand_in):
     texts = ["The [MASK] left.", "No mask.", "[MASK] could [MASK] the driver."]
     one, several = stand_in(understand.FILLER).fill(texts[::2], top=2)
@@ -218,6 +262,11 @@ def test_sigterm_leaves_a_workbook_of_what_was_finished(monkeypatch):
         ("tag -i a.png", ".png files cannot be read here", False),
         ("tag -i .", "is a folder", False),
         ("answer -i a.csv --column review", "--column context=NAME", False),
+        ("classify a.csv", "read it with --input", False),
+        ("embed set", "read it with --input", False),
+        ("summarize ./", "read it with --input", False),
+        ("answer --context a.csv", "read it with --input", False),
+        ("classify -i bare.csv --column nope", "no column 'nope'", False),
         ("rerank -i a.csv", "--query", False),
         ("classify none.png", "none.png", True),
         ("classify Hi --top 0", "top must be", True),
@@ -231,6 +280,7 @@ def test_sigterm_leaves_a_workbook_of_what_was_finished(monkeypatch):
     ],
 )
 def test_a_mistake_is_one_line_and_found_early(loads, arguments, message, loaded):
+    photographs("set/b.png"), save("bare.csv", ["id,text"])
     photographs("a.png"), save("a.csv", ["id,title,review", "1,Good,A good film."])
     status, out, err = run(*arguments.split(), stdin=b"text\nHi\n")
     assert (status, out, err.count("\n"), bool(loads)) == (2, "", 1, loaded)

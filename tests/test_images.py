@@ -2,6 +2,7 @@
 
 import io
 import json
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -66,6 +67,23 @@ def test_modes():
     assert np.array_equal(read(stored(Image.new("P", (2, 2)), transparency=0)), np.full((2, 2, 3), 255))
     assert np.array_equal(read(Image.new("CMYK", (1, 1), (255, 0, 0, 0))), [[[0, 255, 255]]])
     assert preparation({}, channels=1).pixels(picture()).shape == (1, 32, 32)
+
+
+def test_deep_levels_are_scaled_or_refused():
+    assert np.asarray(read(b"P5 2 1 65535\n\x40\x00\xff\xff", "L")).tolist() == [[64, 255]]
+    for mode in "IF":
+        with pytest.raises(UwagaError, match="save it in 8 or 16 bits"):
+            read(stored(Image.new(mode, (2, 2), 1), "TIFF"))
+
+
+def test_damaged_exif_is_ignored():
+    assert np.array_equal(read(stored(picture(), exif=b"Exif\0\0not a tag at all")), picture())
+
+
+def test_an_error_with_no_text_shows_its_type():
+    (image := picture()).load = Mock(side_effect=AssertionError)
+    with pytest.raises(UwagaError, match="the image: AssertionError"):
+        read(image)
 
 
 def test_a_long_thin_image_is_not_enlarged_whole():

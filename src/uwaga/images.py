@@ -4,6 +4,7 @@ import io
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -120,17 +121,24 @@ def read(given: object, mode: str = "RGB") -> Image.Image:
     except UnidentifiedImageError:
         raise UwagaError(f"{name} is damaged, or is none of {', '.join(FORMATS)}; save it as one of those") from None
     except Exception as error:  # Pillow's decoders raise all kinds
-        raise UwagaError(f"cannot read {name}: {getattr(error, 'strerror', None) or error}") from error
+        raise UwagaError(
+            f"cannot read {name}: {getattr(error, 'strerror', None) or str(error) or type(error).__name__}"
+        ) from error
 
 
 def _plain(image: Image.Image, mode: str) -> Image.Image:
     image.load()  # first, since loading a TIFF turns it upright and drops the tag
     if not image.width or not image.height:
         raise ValueError("it has no pixels")
-    if (turn := UPRIGHT.get(image.getexif().get(ORIENTATION, 1))) is not None:
+    turn = None
+    with suppress(Exception):  # a damaged tag leaves the pixels as good as they were
+        turn = UPRIGHT.get(image.getexif().get(ORIENTATION, 1))
+    if image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM"):
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))  # converting would clip to white
+    elif image.mode in ("I", "F"):
+        raise ValueError("its levels are signed, 32-bit or floating point, with no set white; save it in 8 or 16 bits")
+    if turn is not None:
         image = image.transpose(turn)
-    if image.mode.startswith("I;16"):  # converting would clip all but the darkest levels to white
-        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image if image.mode == mode else image.convert(mode)

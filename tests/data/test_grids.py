@@ -57,11 +57,9 @@ SAVED = {
     "title with a usual name": spelt([["Summary", "", ""], *TABLE]),
     "details": spelt([["Exported:", "today"], ["By", "Ann", "Lee"], [], *TABLE]),
     "groups": spelt([["About", "", "Verdict"], *TABLE]),
-    "full groups": spelt([["About", "About", "Verdict"], *TABLE]),
     "other case": spelt([["ID", "Text ", "LABEL"], *TABLE[1:]]),
     "sep line": "sep=;\n" + spelt(delimiter=";"),
     "closing separators": spelt([[*row, ""] for row in TABLE]),
-    "spaces": 'id, text, label\n007, "Zażółć, ""gęślą"";\njaźń", NA\n1.10, Good, \n3, Bad, neg',
 }
 
 
@@ -69,6 +67,48 @@ SAVED = {
 def test_a_csv_as_people_save_it(read, way):
     rows = read("a.csv", SAVED[way])
     assert cells(rows) == [[row.text(name) for name in TABLE[0]] for row in rows] == TABLE[1:]
+
+
+def test_spaces_after_separators_are_kept_but_not_read(read):
+    rows = read("a.csv", 'id, text, label\n007, "Zażółć, ""gęślą"";\njaźń", NA\n1.10,  Good, \n3, Bad, neg')
+    assert [[row.text(name) for name in TABLE[0]] for row in rows] == TABLE[1:]
+    assert cells(rows)[:2] == [[*TABLE[1][:2], " NA"], ["1.10", "  Good", " "]]
+
+
+@pytest.mark.parametrize(
+    ("text", "asked", "first", "count"),
+    [
+        ("url,lang,type\nhttp://a,en,article\nhttp://b,pl,blog\n", [], "url", 2),
+        ("url,lang,type\n\nhttp://a,en,article\n\nhttp://b,pl,blog\n", [], "url", 2),
+        (",lang,type\n0,en,article\n1,pl,blog\n", [], "column 1", 2),
+        ("Nr,Kind,Message\n1,text,Lovely\n2,voice,Awful\n", ["text"], "Nr", 2),
+        ("Exported by,Ann\nDate,2024-01-01\ntext,label\ngood,1\n", ["text"], "text", 1),
+    ],
+)
+def test_an_equally_full_row_above_is_a_doubt(read, text, asked, first, count):
+    with pytest.raises(UwagaError, match=r"line 1: the header could be .* --header"):
+        read("a.csv", text, columns=asked)
+    rows = read("a.csv", text, columns=asked, header=True)
+    assert (next(iter(rows[0].fields)), len(rows)) == (first, count)
+
+
+def test_usual_names_that_their_columns_repeat_are_a_doubt(read):
+    with pytest.raises(UwagaError, match="--header or --no-header"):
+        read("a.csv", "Good news.,en,article\nBad news.,en,article\n")
+
+
+@pytest.mark.parametrize(("top", "last"), [("Fine.,1,\n" * 205, "Bad.,0,note"), (",text\n" + ",ok\n" * 205, "x,bad")])
+def test_a_column_may_be_empty_until_the_last_row(read, top, last):
+    rows = read("a.csv", top + last)
+    assert (cells(rows)[-1], rows[-1].fault) == (last.split(","), None)
+
+
+def test_prose_with_commas_is_a_doubt(read):
+    text = "The film was good, and I liked it.\nIt was long, but never dull.\n"
+    with pytest.raises(UwagaError, match=r"--format txt .* --column"):
+        read("a.csv", text)
+    assert [row.text("text") for row in read("a.csv", text, format="txt")] == text.splitlines()
+    assert read("a.csv", text, columns=["2"])[0].text("2") == "and I liked it."
 
 
 def test_a_code_page_needs_its_name(read):

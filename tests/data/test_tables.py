@@ -3,7 +3,7 @@ import json
 import pytest
 
 from uwaga import UwagaError
-from uwaga.data import Row, json_files, open_table, source
+from uwaga.data import Layout, Row, json_files, open_table, source
 from uwaga.data.rows import text_column
 
 
@@ -195,3 +195,21 @@ def test_rows_in_memory():
 def test_what_is_no_table(data, message):
     with pytest.raises(UwagaError, match=message):
         list(open_table(data).rows())
+
+
+@pytest.mark.parametrize(
+    "first", ['"text":"a","items":[]', '"results":[],"text":"a"', '"data":[{"text":"x"}],"text":"a"']
+)
+def test_a_list_in_a_row_is_a_cell(rows, first):
+    assert [row.text("text") for row in rows(a_json=f"{{{first}}}")] == ["a"]
+    found = rows(a_json=f'{{{first}}}\n{{"items":[],"text":"b"}}'.replace("text", "review"))
+    assert [row.text("review") for row in found] == ["a", "b"]
+
+
+def test_an_object_with_a_text_and_rows_is_a_doubt(rows, tmp_path):
+    with pytest.raises(UwagaError, match="could be 'source' or in the list 'data'; name it with --column"):
+        rows(a_json='{"source": "web", "data": [{"text": "a"}]}')
+    for name, want in (("text", "a"), ("source", "web")):
+        assert [row.text(name) for row in open_table(tmp_path / "a.json", None, Layout(columns=[name])).rows()] == [
+            want
+        ]

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from uwaga import UwagaError
-from uwaga.data import answering, open_table
+from uwaga.data import answering, open_table, parquet
 from uwaga.data.writing import Output, Plan, Results
 from uwaga.data.writing.plan import VECTOR
 
@@ -123,6 +123,8 @@ def test_parquet_keeps_its_types_and_gains_those_of_json():
         "n": pa.array([1, None], pa.int8()),
         "price": [Decimal("1.10"), None],
         "when": pa.array([1, None], pa.timestamp("ns")),
+        "times": pa.array([[1], None], pa.list_(pa.timestamp("ns"))),
+        "event": pa.array([{"n": 1, "at": 1}, None], pa.struct({"n": pa.int8(), "at": pa.timestamp("ns")})),
         "inner": [{"a": [b"\0"]}, None],
         "kind": pa.array(["x", "x"]).dictionary_encode(),
     }
@@ -183,3 +185,10 @@ def test_rows_stay_beside_their_results_and_few_are_held(monkeypatch):
     assert found[:8] == ["unread", "-1", "-2", "-3", "-4", "5: refused", "-6", "unread"]
     assert found[58:63] == ["None", "None", "60: refused", "-61", "-62"]
     assert len(found) == 70
+
+
+def test_parquet_that_swells_is_refused(monkeypatch):
+    pq.write_table(pa.table({"text": ["a" * 2_000_000]}), "a.parquet", compression="zstd")
+    monkeypatch.setattr(parquet, "UNPACKED", 1_000_000)
+    with pytest.raises(UwagaError, match="a row group that unpacks to 2,000,"):
+        open_table("a.parquet")

@@ -2,6 +2,7 @@
 
 import io
 import sys
+import warnings
 
 import typer
 
@@ -32,6 +33,7 @@ app.command()(spread(bench))
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # of images that are read all the same
     try:
         status = app(standalone_mode=False)
     except (UwagaError, OSError, typer.TyperException) as error:

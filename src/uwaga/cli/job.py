@@ -4,8 +4,8 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any
@@ -46,6 +46,7 @@ class Job:
         """
         if arguments and (files.input is not None or files.column is not None):
             raise UwagaError("give a text as the argument, or a file with --input and --column, but not both")
+        refuse_paths(text for row in arguments for role, text in row.items() if role != "image")
         self.picker = picker
         source, self.table = None, _arguments(arguments) if arguments else _opened(files, picker)
         if isinstance(self.table, Text) and not by_line:
@@ -128,6 +129,9 @@ class Job:
                 fault = fault or error
         if fault and not good:
             raise fault
+        if empty and not good:  # a header with no rows can still show a name to be wrong
+            for name in self.picker.chosen.values():
+                Row(empty, self.table.name).column(name)
 
     def _say_what_is_read(self, row: Row) -> None:
         table, columns = self.table, self.picker.columns
@@ -140,6 +144,18 @@ class Job:
 
 def one_text(text: str | None) -> list[dict[str, str]]:
     return [] if text is None else [{"text": text}]
+
+
+def refuse_paths(texts: Iterable[str]) -> None:
+    """A bare word may name a file or a folder by chance, so it takes an ending, a slash or images."""
+    for text in texts:
+        path = os.path.expanduser(text)
+        meant = os.path.isfile(path) and len(os.path.splitext(path)[1]) > 1
+        if os.path.isdir(path):
+            with suppress(UwagaError):
+                meant = "/" in text or os.sep in text or bool(ImageFolder(path))
+        if meant:
+            raise UwagaError(f"{text!r:.200} is a path, not a text; read it with --input, or pipe in the name itself")
 
 
 def _arguments(rows: Sequence[dict[str, str]]) -> Table:

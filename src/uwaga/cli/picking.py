@@ -1,5 +1,6 @@
 """What a command takes from each row: a text, two texts or an image."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from uwaga.data.names import FIRST_NAMES, IMAGE_NAMES, SECOND_NAMES, TEXT_NAMES,
 from uwaga.data.pictures import image_columns, image_in
 from uwaga.data.rows import text_column
 from uwaga.errors import UwagaError
+from uwaga.progress import note
 
 
 class Picker:
@@ -16,10 +18,12 @@ class Picker:
 
     roles: Sequence[str] = ("text",)
     images = False  # whether what it takes are images
+    either = False  # whether they could be texts or images' paths, so that the model decides
 
     def __init__(self, chosen: Sequence[str] | None, usual: Sequence[str] = (), blanks: bool = False) -> None:
         """`usual` are more names for the column. With `blanks`, a blank text is worth asking about."""
         self.chosen, self._usual, self._blanks = _by_role(chosen or (), self.roles), usual, blanks
+        self._said_text = any(each.lower().startswith("text=") for each in chosen or ())
         self.columns: list[str] = []
         self.folder = Path()
 
@@ -53,19 +57,30 @@ class TextOrImage(Picker):
     def _choose(self, row: Row) -> list[str]:
         if self.columns:
             return super()._choose(row)
-        pictured = image_columns(row, self.folder)
-        named = row.among(IMAGE_NAMES[:2])
+        alike = [] if self._said_text else image_columns(row, self.folder)
+        pictured = [name for name in alike if name in row.among(IMAGE_NAMES) or self._is_there(row, name)]
+        named = [] if self._said_text else row.among(IMAGE_NAMES[:2])
         if not self.chosen and not {*row.among(TEXT_NAMES)} - {*pictured}:
             if len(found := pictured or named) > 1:
                 raise UwagaError(f"{row.where}: {listed(found)} all hold images; choose one with --column")
             if found:
-                self.images = True
+                self.images, self.either = True, found[0] in row.among(TEXT_NAMES)
                 return found
         columns = self._texts(row)
         self.images = "image" in self.chosen or (len(columns) == 1 and columns[0] in pictured + named)
         if len(columns) > 1 and (self.images or "pair" not in self.chosen) and self.chosen:
             raise UwagaError("--column names a text or an image, not both; give it once")
+        if len(columns) == 1 and columns[0] in alike and "image" not in self.chosen:
+            self.either = isinstance(row.value(columns[0]), str)
+        if self.either and not self.images:
+            note(
+                f"{row.where}: {row.text(columns[0])!r:.80} is not a file, so a model for text is the default; "
+                f"--column image={columns[0]} reads images."
+            )
         return columns
+
+    def _is_there(self, row: Row, name: str) -> bool:
+        return not isinstance(row.value(name), str) or os.path.isfile(str(image_in(row, name, self.folder)))
 
     def _texts(self, row: Row) -> list[str]:
         return super()._choose(row)

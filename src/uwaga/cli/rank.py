@@ -1,7 +1,7 @@
 """`uwaga rerank`."""
 
 from collections.abc import Iterator
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -38,6 +38,10 @@ def rerank(
     loaded = load_model(model, loading)
     loaded.rerank(query, [], top=top)  # refuses a wrong model or option now, however long the input takes to come
     piped: list[Row] = []
+    refused: dict[int, UwagaError] = {}
+
+    def refuse(refusal: Any) -> None:
+        refused[refusal.index] = refusal
 
     def readable(rows: Iterator[Row], report: bool) -> Iterator[tuple[int, Row, str]]:
         for index, row in enumerate(rows):
@@ -57,10 +61,12 @@ def rerank(
                 advance(1)
 
     with job.writing():
-        ranked = loaded.rerank(query, (text for _, _, text in readable(passed(), True)), top=top, on_error=job.report)
+        ranked = loaded.rerank(query, (text for _, _, text in readable(passed(), True)), top=top, on_error=refuse)
         wanted = {hit.index for hit in ranked}  # a second pass fetches these, so that a file's other rows are not held
         again = readable(job.table.rows() if job.table.repeatable else iter(piped), False)
-        found = {at: each for at, each in enumerate(again) if at in wanted}
+        found = {at: each for at, each in enumerate(again) if at in wanted or at in refused}
+        for at, error in refused.items():
+            job.report(UwagaError(f"{found[at][1].where}: {error}"))
         for hit in ranked:
             index, row, text = found[hit.index]
             job.write(row, (index, hit.score, text))

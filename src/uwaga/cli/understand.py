@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from uwaga.cli import showing
 from uwaga.cli.common import load_model
-from uwaga.cli.job import Job, one_text
+from uwaga.cli.job import Job, one_text, refuse_paths
 from uwaga.cli.options import Files, Labels, Loading, ModelName, ModelOrDefault, Template, Text, Top, split_labels
 from uwaga.cli.picking import Picker, Roles, TextOrImage, TextPairOrImage
 from uwaga.data.names import CONTEXT_NAMES, QUESTION_NAMES, TEXT_NAMES
@@ -72,7 +72,7 @@ def classify(
     job = Job(
         rows, files, picker(files.column), showing.LABELS if several else showing.BEST_LABEL, beside=showing.LABELS
     )
-    if labels and (job.picker.images or len(job.picker.columns) > 1):
+    if labels and ((job.picker.images and not (model and job.picker.either)) or len(job.picker.columns) > 1):
         raise UwagaError("--labels is for single texts; an image or a pair takes the model's own labels")
     if top is None and not multi_label:
         top = (None if labels else SHOWN) if job.alone else 1
@@ -112,6 +112,7 @@ def answer(
     given = {role: text for role, text in (("question", question), ("context", context)) if text is not None}
     if blank := [role for role, text in given.items() if not text.strip()]:
         raise UwagaError(f"the {blank[0]} is empty")
+    refuse_paths(given.values())
     usual = {"question": QUESTION_NAMES, "context": (*CONTEXT_NAMES, *TEXT_NAMES)}
     wanted = {role: names for role, names in usual.items() if role not in given}
     picker = Roles(files.column, wanted or usual)
@@ -138,9 +139,10 @@ def _suiting(job: Job, name: str, loading: Loading) -> "Model":
     """The model, if it takes what the input holds. A pipe has shown nothing yet, and holds what the model takes."""
     model = load_model(name, loading)
     sees = model.config.image is not None
-    if job.picker.columns and job.picker.images and not sees:
+    settled = job.picker.columns and not job.picker.either
+    if settled and job.picker.images and not sees:
         raise UwagaError(f"{name} reads text, but the input is images; choose a --column of text, or another --model")
-    if job.picker.columns and sees and not job.picker.images:
+    if settled and sees and not job.picker.images:
         raise UwagaError(
             f"{name} reads images, but the input is text; give an image's path, a folder, or a --column of paths"
         )

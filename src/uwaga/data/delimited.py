@@ -8,7 +8,7 @@ from contextlib import suppress
 from itertools import islice
 
 from uwaga.data.grid import Grid, Record
-from uwaga.data.header import SAMPLE, known_header
+from uwaga.data.header import SAMPLE, are_classes, are_numbers, column_of, known_header
 from uwaga.data.names import is_number
 from uwaga.data.rows import Layout
 from uwaga.data.source import LONGEST, Line, Source
@@ -29,11 +29,15 @@ class Csv(Grid):
         super().__init__(source, layout=layout)
         source.need_file(self.shown_as.upper())
         csv.field_size_limit(max(csv.field_size_limit(), LONGEST))
-        self._padded = False
         stated = re.fullmatch('"?sep=([^"])"?', next(source.lines(), (0, ""))[1].strip(" "), re.IGNORECASE)  # for Excel
         self._skipped = int(stated is not None)
         self._choose_dialect(stated[1] if stated else None)
         self.survey()
+        if self.padded and not stated and not self.layout.columns and self._could_be_prose():
+            raise UwagaError(
+                f"{self.name}: {self.separator!r} could part columns or belong to the sentences; "
+                "give --format txt if each line is one text, or else a column's name or number in --column"
+            )
 
     def records(self) -> Iterator[Record]:
         return (record for record, _ in self._parsed(self.separator))
@@ -41,13 +45,19 @@ class Csv(Grid):
     def too_wide(self, cells: int, columns: int) -> str:
         return f"{cells:,} cells for {columns:,} columns; put quotation marks around a text that has {self.separator!r}"
 
+    def _could_be_prose(self) -> bool:
+        top = self.top(self.records())
+        columns = (column_of(top[self.titles + self.named :], place) for place in range(len(self.headings)))
+        tabular = any(are_numbers(column) or are_classes(column) for column in columns)
+        return len(self.headings) > 1 and not tabular and known_header(top, self.layout) is None
+
     def _lines(self) -> Iterator[Line]:
         return islice(self.sources[0].lines(), self._skipped, None)
 
     def _choose_dialect(self, stated: str | None) -> None:
         self.separator = stated or max(SEPARATORS, key=self._fit)
         later = [cell for _, cells, _ in islice(self.records(), SAMPLE) for cell in cells[1:] if cell]
-        self._padded = 3 * sum(cell.startswith(" ") for cell in later) > 2 * len(later)
+        self.padded = 3 * sum(cell.startswith(" ") for cell in later) > 2 * len(later)
 
     def _fit(self, separator: str) -> tuple[bool, float, int]:
         """Whether it gives a header with a known name, the share of rows that it cuts alike, and into how many."""
@@ -78,8 +88,8 @@ class Csv(Grid):
 
         while True:
             try:
-                for cells in csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=self._padded):
-                    yield (taken[0][0], cells, None), taken
+                for cells in csv.reader(feed(), delimiter=separator, strict=True, skipinitialspace=self.padded):
+                    yield (taken[0][0], _as_typed(cells, taken) if self.padded else cells, None), taken
                     taken, size = [], 0
                 return
             except csv.Error:
@@ -143,3 +153,16 @@ class Tsv(Csv):
                 "give --quoted if a spreadsheet saved the file, or else --no-quoted"
             )
         return needed or all_wrapped
+
+
+def _as_typed(cells: list[str], lines: list[Line]) -> list[str]:
+    """The csv module finds a quotation mark after spaces only by dropping the spaces before every cell."""
+    text, at, typed = "\n".join(line for _, line in lines), 0, []
+    for cell in cells:
+        start = at
+        while text.startswith(" ", at):
+            at += 1
+        wrapped = text.startswith('"', at)
+        typed.append(cell if wrapped else text[start:at] + cell)
+        at += len(cell) + 1 + (cell.count('"') + 2 if wrapped else 0)
+    return typed

@@ -17,6 +17,7 @@ class Grid(Table):
 
     unit = "line"
     separator = ","
+    padded = False
 
     @abstractmethod
     def records(self) -> Iterator[Record]:
@@ -28,19 +29,16 @@ class Grid(Table):
         at = find_header(top, self.layout)
         self.named, self.titles = at is not None, at or 0
         body = top[self.titles :]
-        used = [place for row in body for place, cell in enumerate(row.cells) if cell]
-        self._left = min(used, default=0)
-        right = self._right_edge(body, max(used, default=-1) + 1)
+        self._left, right = self._edges(body)
         self.headings: dict[str, str] = {}  # each column's name, and what the header has in its place
         if at is None:
             columns = [column_of(body, place) for place in range(self._left, right)]
-            texts = not any(are_numbers(column) or are_classes(column) for column in columns)
+            texts = all(columns) and not any(are_numbers(column) or are_classes(column) for column in columns)
             names = ["text"] if len(columns) == 1 else PAIR if len(columns) == 2 and texts else numbered(len(columns))
             self.headings = {name: name for name in names}
             return
-        cells = [*body[0].cells, *[""] * right][self._left : right]
-        for number, cell in enumerate(cells, 1):
-            name = cell or f"column {number}"
+        for number, cell in enumerate(map(str, next(self._filled(at))[1][self._left : right]), 1):
+            name = cell.strip() or f"column {number}"
             while name in self.headings:
                 name = f"{name} ({number})"
             self.headings[name] = cell
@@ -58,23 +56,34 @@ class Grid(Table):
 
     def rows(self) -> Iterator[Row]:
         names, left, right = list(self.headings), self._left, self._left + len(self.headings)
-        filled = (record for record in self.records() if not _is_empty(record[1]))
-        for number, cells, fault in islice(filled, self.titles + self.named, None):
+        for number, cells, fault in self._filled(self.titles + self.named):
             if len(cells) > right or left:
                 kept = list(cells[left:right])
                 if spare := [cell for cell in (*cells[:left], *cells[right:]) if not _is_empty([cell])]:
                     fault = fault or self.too_wide(len(names) + len(spare), len(names))
                     kept[-1:] = [self.separator.join(map(str, kept[-1:] + spare))]  # so that the output loses nothing
                 cells = kept
-            yield Row(dict(zip(names, cells, strict=False)), self._where(number), fault=fault)
+            yield Row(dict(zip(names, cells, strict=False)), self._where(number), fault=fault, padded=self.padded)
 
     def too_wide(self, cells: int, columns: int) -> str:
         return f"{cells:,} cells for {columns:,} columns; name every column in the header, or remove the spare cells"
 
-    def _right_edge(self, body: Sequence[Top], used: int) -> int:
+    def _filled(self, start: int) -> Iterator[Record]:
+        return islice((record for record in self.records() if not _is_empty(record[1])), start, None)
+
+    def _edges(self, body: Sequence[Top]) -> tuple[int, int]:
         """Cells past the width of the header, or of most rows, are a fault of their row and not a column."""
         lengths = sorted(len(row.cells) for row in body[: 1 if self.named else None])
-        return min(used, lengths[len(lengths) // 2]) if lengths else 0
+        width = lengths[len(lengths) // 2] if lengths else 0
+        left, right = width, 0
+        for _, cells, _ in self._filled(self.titles):  # a column may be empty until the last row
+            if not _is_empty(cells[:left]):
+                left = next(place for place in range(left) if not _is_empty([cells[place]]))
+            while len(cells) <= width and not _is_empty(cells[right:]):
+                right += 1
+            if (left, right) == (0, width):
+                break
+        return left, right
 
     def _where(self, number: int) -> str:
         return f"{self.name}, {self.unit} {number:,}"

@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections import deque
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
+from uwaga.data.names import TEXT_NAMES, is_number, listed, plain
 from uwaga.data.rows import LineTable, Numeral, Row, Table
 from uwaga.data.source import LONGEST, Source
 from uwaga.errors import UwagaError
@@ -36,13 +39,58 @@ class Json(Table):
     shown_as = "json"
 
     def rows(self) -> Iterator[Row]:
+        for row in self._objects(self._may_wrap):
+            if isinstance(row.fields.get("paragraphs"), list) and (questions := _questions(row)) is not None:
+                yield from questions
+            else:
+                yield row
+
+    @cached_property
+    def _may_wrap(self) -> bool:
+        """What comes after a list may show that it was a cell. Only a file can be read ahead to see."""
+        try:
+            if self.repeatable and (scanner := _Scanner(self.sources[0])).peek() == "{":
+                deque(self._first(scanner), 0)
+        except _NoWrapper:
+            return False
+        return True
+
+    def _objects(self, may_wrap: bool) -> Iterator[Row]:
         scanner = _Scanner(self.sources[0])
+        if scanner.peek() == "{" and may_wrap:
+            yield from self._first(scanner)
         while opening := scanner.peek():
-            for row in scanner.items() if opening == "[" else scanner.wrapped():
-                if isinstance(row.fields.get("paragraphs"), list) and (questions := _questions(row)) is not None:
-                    yield from questions
-                else:
-                    yield row
+            if opening not in "[{":
+                raise scanner.fault("expecting '{'")
+            yield from scanner.items() if opening == "[" else [scanner.row()]
+
+    def _first(self, scanner: "_Scanner") -> Iterator[Row]:
+        """The rows in the list of the only object, if it has no text of its own; or else the object as one row."""
+        asked = {plain(name) for name in self.layout.columns if not is_number(name)}
+        wanted = asked | {name.partition(".")[0] for name in asked} or set(TEXT_NAMES)
+        where, fields, texts, own, lists = scanner.where(), {}, [], list[str](), []
+        for name, spelt in scanner.names():
+            if name in WRAPPERS and plain(name) not in wanted and scanner.holds_objects():
+                lists.append(name)
+                if not own:
+                    yield from scanner.items()
+                    continue
+            fields[name], text = scanner.value()
+            texts.append(f"{spelt}: {_BREAK.sub(' ', text)}")
+            own += [name] * (plain(name) in wanted)
+        unwrapped, follows = not fields.keys() >= {*lists}, bool(lists and scanner.peek())
+        if lists and own and not follows and not asked and "text" not in map(plain, own):  # as "source" may be a note
+            raise UwagaError(
+                f"{where}: the text could be {listed(own)} or in the list {listed(lists)}; name it with --column"
+            )
+        if unwrapped and (own or follows):
+            raise _NoWrapper(f"{where}: {listed(lists)} was a cell and not the list of rows; give a file with --input")
+        if not unwrapped:
+            yield _row(fields, "{" + ", ".join(texts) + "}", where)
+
+
+class _NoWrapper(UwagaError):
+    """An object has turned out to be a row, after its list was read."""
 
 
 class _Scanner:
@@ -54,26 +102,22 @@ class _Scanner:
 
     def items(self) -> Iterator[Row]:
         for _ in self._members("[", "]"):
-            where = self._where()
-            value, text = self._value()
-            yield _row(value, _BREAK.sub(" ", text), where)
+            yield self.row()
 
-    def wrapped(self) -> Iterator[Row]:
-        """The rows in an object's list, or else the object as one row."""
-        where, fields, texts, wraps = self._where(), {}, [], False
+    def row(self) -> Row:
+        self.peek()
+        where = self.where()
+        value, text = self.value()
+        return _row(value, _BREAK.sub(" ", text), where)
+
+    def names(self) -> Iterator[tuple[str, str]]:
+        """Those of an object, each also as it is spelt. The caller takes each one's value."""
         for _ in self._members("{", "}"):
             if self.peek() != '"':
-                raise self._fault("expecting a name in double quotes")
-            name, spelt = self._value()
+                raise self.fault("expecting a name in double quotes")
+            name = self.value()
             self._take(":")
-            if name in WRAPPERS and self.peek() == "[" and self._holds_objects():
-                wraps = True
-                yield from self.items()
-            else:
-                fields[name], text = self._value()
-                texts.append(f"{spelt}: {_BREAK.sub(' ', text)}")
-        if not wraps:
-            yield _row(fields, "{" + ", ".join(texts) + "}", where)
+            yield name
 
     def peek(self) -> str:
         """The next character that is not a space, or nothing at the end."""
@@ -82,7 +126,9 @@ class _Scanner:
             if self._at < len(self._text) or not self._read_more():
                 return self._text[self._at : self._at + 1]
 
-    def _holds_objects(self) -> bool:
+    def holds_objects(self) -> bool:
+        if self.peek() != "[":
+            return False
         if len(self._text) - self._at < 1000:
             self._read_more(1000)
         return self._text[self._at + 1 : self._at + 1000].lstrip().startswith(("{", "]"))
@@ -95,21 +141,21 @@ class _Scanner:
                 self._take(",")
         self._take(closing)
 
-    def _value(self) -> tuple[Any, str]:
+    def value(self) -> tuple[Any, str]:
         self.peek()
         while True:
             try:
                 value, end = _decoder.raw_decode(self._text, self._at)
             except RecursionError:
-                raise UwagaError(f"{self._where()}: {TOO_DEEP}") from None
+                raise UwagaError(f"{self.where()}: {TOO_DEEP}") from None
             except json.JSONDecodeError as error:
                 start, held = self._at, len(self._text) - self._at
                 if held <= LONGEST and self._read_more(held):
                     continue
                 if held > LONGEST and (error.pos > len(self._text) - 9 or error.msg.startswith("Unterminated")):
-                    raise UwagaError(f"{self._where()}: a row is over {LONGEST:,} characters long; split it") from None
+                    raise UwagaError(f"{self.where()}: a row is over {LONGEST:,} characters long; split it") from None
                 self._line += error.doc.count("\n", start, error.pos)
-                raise self._fault(_cause(error)) from None
+                raise self.fault(_cause(error)) from None
             if end + 2 < len(self._text) or not self._read_more():  # or a number may have been cut short
                 text = self._text[self._at : end]
                 self._advance(end)
@@ -117,7 +163,7 @@ class _Scanner:
 
     def _take(self, mark: str) -> None:
         if self.peek() != mark:
-            raise self._fault(f"expecting {mark!r}")
+            raise self.fault(f"expecting {mark!r}")
         self._at += 1
 
     def _advance(self, to: int) -> None:
@@ -132,11 +178,11 @@ class _Scanner:
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)
 
-    def _where(self) -> str:
+    def where(self) -> str:
         return f"{self._name}, line {self._line:,}"
 
-    def _fault(self, cause: str) -> UwagaError:
-        return UwagaError(f'{self._where()}: not JSON ({cause}); the file must be a list, as in [{{"text": "Hello"}}]')
+    def fault(self, cause: str) -> UwagaError:
+        return UwagaError(f'{self.where()}: not JSON ({cause}); the file must be a list, as in [{{"text": "Hello"}}]')
 
 
 def _questions(article: Row) -> list[Row] | None:

@@ -10,6 +10,7 @@ from uwaga.data.source import Source
 from uwaga.errors import UwagaError
 
 BATCH, BATCH_BYTES = 1024, 1 << 23  # the most that is unpacked at once
+UNPACKED, SWELLING = 1 << 30, 100  # a row group may pass these bytes, or this many times the file's, but not both
 
 
 class Parquet(Table):
@@ -18,8 +19,11 @@ class Parquet(Table):
         source.need_file("Parquet")
         with self._opened() as file:
             self.schema = file.schema_arrow
-            groups = map(file.metadata.row_group, range(file.num_row_groups))
+            groups = list(map(file.metadata.row_group, range(file.num_row_groups)))
             widest = max((group.total_byte_size // max(group.num_rows, 1) for group in groups), default=0)
+            size = max((group.total_byte_size for group in groups), default=0)
+        if size > max(UNPACKED, SWELLING * source.status.st_size if source.status else 0):
+            raise UwagaError(f"{self.name} has a row group that unpacks to {size:,} bytes; save it in smaller groups")
         self._batch = max(1, min(BATCH, BATCH_BYTES // (widest + 1)))
         if len(set(self.schema.names)) < len(self.schema.names):
             raise UwagaError(f"{self.name} has two columns of one name among {listed(self.schema.names)}; rename one")
@@ -48,4 +52,18 @@ def _values(column: Any) -> list[Any]:
     try:
         return list(column.to_pylist())
     except ValueError:  # times in nanoseconds, which Python's cannot hold
-        return list(column.cast("string").to_pylist())
+        return list(column.cast(_timeless(column.type)).to_pylist())
+
+
+def _timeless(kind: Any) -> Any:
+    """The type, with text in place of times at any depth."""
+    import pyarrow
+
+    inner = [kind.field(at).with_type(_timeless(kind.field(at).type)) for at in range(kind.num_fields)]
+    if pyarrow.types.is_struct(kind):
+        return pyarrow.struct(inner)
+    if pyarrow.types.is_map(kind):
+        return pyarrow.map_(*inner[0].type)
+    if inner:
+        return pyarrow.large_list(inner[0])
+    return pyarrow.string() if pyarrow.types.is_temporal(kind) else kind

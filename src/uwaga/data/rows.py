@@ -35,6 +35,7 @@ class Row:
     where: str  # for messages, as in "news.jsonl, line 3"
     json: str | None = None  # the object as it was written, if it was read from JSON
     fault: str | None = None  # what is wrong with a broken row, whose fields are all that could be saved of it
+    padded: bool = False  # whether its file has spaces after its separators, which are kept but not read
 
     def check(self) -> None:
         if self.fault is not None:
@@ -77,7 +78,8 @@ class Row:
 
     def value(self, name: str) -> Any:
         self.check()
-        return self.fields[name] if name in self.fields else self.columns[self.column(name)]
+        value = self.fields[name] if name in self.fields else self.columns[self.column(name)]
+        return value.lstrip(" ") if self.padded else value
 
     def _text(self, name: str, value: Any) -> str:
         if value is None or (isinstance(value, float) and value != value):  # pandas has NaN for an empty cell

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 TEMPLATE = "This example is {}."
 ENTAILMENT, CONTRADICTION = "entail", "contradict|no[nt].?entail"
-IMAGES_AT_ONCE = 4  # a caller's decoded photographs take tens of megabytes each
+IMAGES_AT_ONCE = 4  # in one chunk, so that the engine starts while the next are decoded
 
 
 class Classification(Task[list[Label]]):

@@ -62,6 +62,9 @@ def run(engine: EncoderEngine, task: Task[Any], given: Any, on_error: OnError) -
         return results(engine, task, given, on_error)
     if isinstance(given, SINGLE) or not isinstance(given, Iterable):
         return next(results(engine, task, [given], on_error, name=None))
+    if not isinstance(given, Sized):  # it may make each input out of the one before
+        done = list(results(engine, task, given, on_error))
+        return task.collect(iter(done), len(done))
     inputs = given if isinstance(given, list) else list(given)
     with closing(shown(engine, task, inputs, on_error)) as each:
         return task.collect(each, len(inputs))
@@ -104,8 +107,16 @@ def results(
                 elif on_error is None:
                     raise UwagaError(f"{name} {number}: {finish}") if name else finish
                 else:
-                    on_error(finish)
+                    on_error(Refusal(finish, number - 1))
                     yield None
+
+
+class Refusal(UwagaError):
+    """What `on_error` is given. `index` is the place of the input, from 0."""
+
+    def __init__(self, cause: object, index: int = 0) -> None:
+        super().__init__(str(cause))
+        self.index = index
 
 
 class _Unread(UwagaError):
@@ -189,6 +200,8 @@ def _tokenised(task: Task[Any], inputs: Iterable[Any]) -> Iterator[tuple[Any, li
                 group.append((given, slice(len(texts), len(texts) + len(own))))
                 texts += own
                 characters += sum(map(len, own))
+                if not own:  # an image is prepared at once, since its iterator may go on to close or change it
+                    break
         splits = task.framer.tokenizer.split(texts, task.places) if texts else []
         for given, place in group:
             yield given, splits[place] if isinstance(place, slice) else place

@@ -101,7 +101,19 @@ class ParquetWriter(Sealed):
         try:
             return arrow.array(cells, kind)
         except arrow.ArrowException:  # times in nanoseconds, which were read as text
-            return arrow.array(cells).cast(kind)
+            if not kind.num_fields:
+                return arrow.array(cells).cast(kind)
+            return arrow.array([self._timed(cell, kind) for cell in cells], kind)
+
+    def _timed(self, cell: Any, kind: Any) -> Any:
+        """With times again in place of their texts, at any depth."""
+        if isinstance(cell, list):
+            return [self._timed(each, kind.field(0).type) for each in cell]
+        if isinstance(cell, dict | tuple):  # a struct, or an entry of a map
+            values = cell.values() if isinstance(cell, dict) else cell
+            return tuple(self._timed(each, field.type) for each, field in zip(values, kind, strict=True))
+        is_time = cell is not None and self._arrow.types.is_temporal(kind)
+        return self._arrow.scalar(cell).cast(kind).value if is_time else cell
 
     def _own_type(self, types: set[type]) -> Any:
         arrow = self._arrow
