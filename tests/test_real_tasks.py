@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
 import transformers
 from PIL import Image
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
 import uwaga
-from tests.support import ENGLISH, GERMAN
+from tests.support import ENGLISH, GERMAN, error
 from tests.tasks.encoders import SENTENCES, picture, same_labels
 
 TEXTS = [*SENTENCES, *GERMAN.splitlines(), "Zażółć  gęślą, Dr. O'Neil's 3.5% 東京 🦊", ""]
@@ -47,7 +48,12 @@ def test_classify():
 
 
 def test_answer():
-    ours = uwaga.load("distilbert/distilbert-base-cased-distilled-squad")
+    ours = uwaga.load(name := "distilbert/distilbert-base-cased-distilled-squad")
+    ids = transformers.AutoTokenizer.from_pretrained(name)(
+        "Who stayed on deck?", ENGLISH, return_tensors="pt"
+    ).input_ids
+    want = transformers.AutoModelForQuestionAnswering.from_pretrained(name)(ids)
+    assert error(ours.logits(ids[0].tolist()), torch.cat([want.start_logits, want.end_logits]).T) < TOLERANCE
     assert ours.answer("Who stayed on deck?", ENGLISH).text == "Marta"
     context = f"🦊 é {FILLER} The captain was born in Gdańsk in 1961. {FILLER}"
     span = ours.answer("Where was the captain born?", context)
