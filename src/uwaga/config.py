@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh"]
+Activation = Literal["relu", "gelu", "gelu_tanh", "silu", "tanh", "sigmoid", "relu_squared"]
 HeadKind = Literal["classify", "tag", "answer", "fill"]
 Precision = Literal["float32", "bfloat16", "int8"]
+
+ENDLESS = 500_000  # the context of a network that has no limit of its own
 
 
 @dataclass(frozen=True)
@@ -37,11 +39,53 @@ class WindowConfig(AttentionConfig):
 
 
 @dataclass(frozen=True)
+class MambaConfig:
+    width: int  # inside the mixer
+    state: int  # numbers for each channel
+    taps: int  # of the convolution
+    rank: int  # of the projection that gives each channel its time step
+    bias: bool = False
+    convolution_bias: bool = True
+    selection_norm: NormConfig | None = None  # on the time steps, B and C, as in Jamba
+
+
+@dataclass(frozen=True)
+class RwkvConfig:
+    width: int  # inside the mixer
+
+
+@dataclass(frozen=True)
+class LstmConfig:
+    causal: bool = True  # if not, half of the width reads forwards, and half backwards
+
+
+MixerConfig = AttentionConfig | MambaConfig | RwkvConfig | LstmConfig
+
+
+@dataclass(frozen=True)
 class FeedForwardConfig:
     width: int
     activation: Activation = "relu"
     gated: bool = False
     bias: bool = False
+
+
+@dataclass(frozen=True)
+class ChannelMixConfig(FeedForwardConfig):
+    """RWKV's feed-forward, which also sees the token before."""
+
+    activation: Activation = "relu_squared"
+
+
+@dataclass(frozen=True)
+class ExpertsConfig:
+    """Several gated feed-forwards in place of one, of which each token uses a few."""
+
+    number: int
+    chosen: int
+    blocks: range  # those that have them
+    renormalised: bool  # whether the chosen ones' weights are made to sum to 1
+    balance: float  # the weight of the load-balancing loss
 
 
 @dataclass(frozen=True)
@@ -129,8 +173,8 @@ class Config:
     vocabulary: int
     width: int
     context: int
-    mixers: tuple[AttentionConfig, ...]  # one for each block
-    feed_forward: FeedForwardConfig
+    mixers: tuple[MixerConfig, ...]  # one for each block
+    feed_forward: FeedForwardConfig | None
     positions: PositionsConfig | None
     norm: NormConfig = NormConfig()
     norm_place: Literal["before", "after"] = "before"
@@ -140,6 +184,7 @@ class Config:
     logit_scale: float = 1.0
     embedding_norm: bool = False
     head_bias: bool = False
+    experts: ExpertsConfig | None = None
     encoder: "Config | None" = None  # reads a source of up to `context` tokens, which each block then attends to
     types: int = 0  # kinds of segment, each with an embedding
     embedding_width: int | None = None  # if it is projected to `width`

@@ -5,6 +5,7 @@ from torch import Tensor, nn
 from uwaga import ops
 from uwaga.config import FeedForwardConfig
 from uwaga.nn.linear import Linear
+from uwaga.ops import Batch
 
 
 class FeedForward(nn.Module):
@@ -16,7 +17,7 @@ class FeedForward(nn.Module):
         self.expand = Linear(width, config.width, bias=config.bias)
         self.output = Linear(config.width, width, bias=config.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, batch: Batch | None = None) -> Tensor:
         return self.output(ops.activate(self.expand(x), self.activation))
 
 
@@ -29,10 +30,6 @@ class GatedFeedForward(nn.Module):
         self.expand = Linear(width, config.width, config.width, bias=config.bias)
         self.output = Linear(config.width, width, bias=config.bias)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, batch: Batch | None = None) -> Tensor:
         gate, value = self.expand.each(x)
         return self.output(ops.activate(gate, self.activation) * value)
-
-
-def feed_forward(width: int, config: FeedForwardConfig) -> nn.Module:
-    return (GatedFeedForward if config.gated else FeedForward)(width, config)

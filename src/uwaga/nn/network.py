@@ -1,14 +1,21 @@
 """A language model: a stack, and a head that scores the vocabulary. An encoder-decoder has a second stack below."""
 
+from collections.abc import Sequence
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
 from uwaga import ops
 from uwaga.config import Config
 from uwaga.errors import UwagaError
+from uwaga.nn.experts import imbalance
 from uwaga.nn.linear import Linear
 from uwaga.nn.stack import Stack
 from uwaga.ops import Batch
+
+Texts = Tensor | Sequence[Sequence[int]]
+"""Ids [..., length], or lists of ids of any lengths."""
 
 
 class Network(Stack):
@@ -23,13 +30,28 @@ class Network(Stack):
         With an encoder, the ids are the source's, and the logits are for `target`, the decoder's input.
         """
         if isinstance(batch, Tensor):
-            return self._on_ids(batch, target)
+            return self.forward(self._packed(batch, target)).unflatten(0, (batch if target is None else target).shape)
         x = self.norm(ops.gather(self.states(batch), batch.outputs))
         return ops.linear(x, (self.head or self.embedding).weight, self.head_bias) * self.config.logit_scale
 
-    def _on_ids(self, ids: Tensor, target: Tensor | None) -> Tensor:
+    def loss(self, ids: Texts, target: Texts | None = None) -> Tensor:
+        """The mean cross-entropy of each text's tokens after its first, plus the experts' load-balancing loss."""
+        batch = self._packed(ids, target)
+        (later,) = batch.positions.nonzero(as_tuple=True)
+        if not len(later):
+            raise UwagaError("a loss needs a text of two tokens or more")
+        batch = replace(batch, outputs=later - 1)
+        loss = nn.functional.cross_entropy(self(batch), batch.tokens[later])
+        if batch.routes and (experts := self.config.experts):
+            loss = loss + experts.balance * imbalance(torch.cat(batch.routes), experts.chosen)
+        return loss
+
+    def _packed(self, ids: Texts, target: Texts | None) -> Batch:
         if (target is None) != (self.encoder is None):
             raise UwagaError("an encoder-decoder takes the ids of a source and a target, and a decoder only one text's")
-        *sources, sequences = (each.reshape(-1, each.shape[-1]).tolist() for each in (ids, target) if each is not None)
-        logits = self.forward(Batch.of(sequences, self.embedding.weight.device, *sources))
-        return logits.unflatten(0, (ids if target is None else target).shape)
+        *sources, sequences = (
+            each.reshape(-1, each.shape[-1]).tolist() if isinstance(each, Tensor) else each
+            for each in (ids, target)
+            if each is not None
+        )
+        return Batch.of(sequences, self.embedding.weight.device, *sources)

@@ -4,6 +4,7 @@ Frequencies and slopes are Python numbers and not buffers, so casting a model to
 """
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -104,15 +105,16 @@ class Alibi(Positions):
 
 
 def positions(config: Config) -> Positions:
+    attention: Any = config.mixers[0]  # the schemes that act inside attention are for networks that have nothing else
     match config.positions:
         case LearnedPositions():
             return Learned(config.context, config.embedding_width or config.width, config.positions)
         case SinusoidalPositions():
             return Sinusoidal(config.width, config.positions)
         case RelativePositions():
-            return Relative(config.mixers[0], config.positions)
+            return Relative(attention, config.positions)
         case RotaryPositions():
-            return Rotary(config.mixers[0].head_size, config.positions)
+            return Rotary(attention.head_size, config.positions)
         case AlibiPositions():
             return Alibi()
         case None:

@@ -24,7 +24,7 @@ class Stack(nn.Module):
         self.positions = positions(config)
         self.embedding_norm = Norm(width, config.norm) if config.embedding_norm else nn.Identity()
         self.widen = Linear(width, config.width, bias=True) if config.embedding_width else nn.Identity()
-        self.blocks = nn.ModuleList(Block(config, mixer) for mixer in config.mixers)
+        self.blocks = nn.ModuleList(Block(config, index) for index in range(len(config.mixers)))
         self.norm = Norm(config.hidden_width, config.norm) if config.norm_place == "before" else nn.Identity()
         self.encoder = Stack(config.encoder, embeds=not config.encoder.tied) if config.encoder else None
 

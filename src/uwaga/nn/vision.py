@@ -55,7 +55,7 @@ class Stage(nn.Module):
         super().__init__()
         mixer = config.mixers[0]
         assert isinstance(mixer, WindowConfig)
-        self.blocks = nn.ModuleList(Block(config, each) for each in config.mixers)
+        self.blocks = nn.ModuleList(Block(config, index) for index in range(len(config.mixers)))
         self.merge = None
         if merges:
             rows = numbered(mixer.grid, multiple=2)

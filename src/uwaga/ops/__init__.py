@@ -1,10 +1,12 @@
 """The one seam between layers and hardware: a packed `Batch`, and the pure ops that layers are written in."""
 
-from uwaga.ops.batch import Batch, Bias, Buckets, Grouping, KeyValues, Segment, Windows
+from uwaga.ops.batch import Batch, Bias, Buckets, Grouping, KeyValues, Recurrent, Segment, Windows
 from uwaga.ops.forms import (
     activate,
+    align,
     attend,
     attend_windows,
+    dispatch,
     embed,
     gather,
     linear,
@@ -15,9 +17,10 @@ from uwaga.ops.forms import (
     rotate,
     sinusoids,
 )
+from uwaga.ops.recurrences import average, blend, convolve, lstm, scan
 
 __all__ = [
-    "Batch", "Bias", "Buckets", "Grouping", "KeyValues", "Segment", "Windows",
-    "activate", "attend", "attend_windows", "embed", "gather", "linear", "norm", "recall", "regroup", "remember",
-    "rotate", "sinusoids",
+    "Batch", "Bias", "Buckets", "Grouping", "KeyValues", "Recurrent", "Segment", "Windows",
+    "activate", "align", "attend", "attend_windows", "average", "blend", "convolve", "dispatch", "embed", "gather",
+    "linear", "lstm", "norm", "recall", "regroup", "remember", "rotate", "scan", "sinusoids",
 ]  # fmt: skip

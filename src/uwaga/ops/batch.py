@@ -1,7 +1,8 @@
 """Sequences packed end to end, with no padding: where each starts, its positions and where its state lives."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 PAGE = 32  # tokens in a page of keys and values
+EMPTY = -1  # the slot that always holds zeros, which is every recurrent state before the first token
 
 
 def pages_for(tokens: int) -> int:
@@ -22,6 +24,14 @@ class KeyValues:
 
     heads: int
     size: int
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrent:
+    """The same, for a state of a fixed size: `depth` float32 numbers for each of `width` channels, in a slot."""
+
+    depth: int
+    width: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +72,13 @@ class Passage(NamedTuple):
     pixels: NDArray[np.float32] | None = None  # [channels, height, width]
 
 
+class Stop(NamedTuple):
+    """The slot of the recurrent state that some tokens lead to."""
+
+    position: int  # how many tokens
+    slot: int
+
+
 class Segment(NamedTuple):
     """The consecutive tokens of one sequence that a step computes."""
 
@@ -70,6 +87,7 @@ class Segment(NamedTuple):
     start: int = 0  # the position of the first; all earlier tokens are in `pages`
     pages: Sequence[int] = ()
     source: "Segment | None" = None  # the whole text that an encoder reads for this sequence, with pages of its own
+    stops: Sequence[Stop] = ()  # the state at its start, then each that it is to leave, the last at its end
 
 
 def flatten(segments: Sequence[Segment]) -> tuple[list[int], list[int], list[int]]:
@@ -77,11 +95,26 @@ def flatten(segments: Sequence[Segment]) -> tuple[list[int], list[int], list[int
     tokens: list[int] = []
     positions: list[int] = []
     outputs: list[int] = []
-    for ids, wanted, start, _, _ in segments:
+    for ids, wanted, start, _, _, _ in segments:
         tokens += ids
         positions += range(start, start + len(ids))
         outputs += range(len(tokens) - wanted, len(tokens))
     return tokens, positions, outputs
+
+
+def transitions(segments: Sequence[Segment]) -> tuple[list[int], list[int]]:
+    """For each row, the slot that it reads its state from and the one that it leaves it in. They may be the same."""
+    reads: list[int] = []
+    writes: list[int] = []
+    for segment in segments:
+        for (begin, source), (end, target) in pairwise(segment.stops):
+            reads += [source] + [target] * (end - begin - 1)
+            writes += [target] * (end - begin)
+    return reads, writes
+
+
+States = Mapping[KeyValues | Recurrent, Tensor]
+"""Keys and values as [2, pages, PAGE, heads, size], and recurrent states as [slots, depth, width]."""
 
 
 @dataclass(frozen=True)
@@ -90,17 +123,18 @@ class Batch:
     positions: Tensor  # [tokens]
     outputs: Tensor  # [outputs], the rows that need logits
     segments: Sequence[Segment] = ()
-    cache: Mapping[KeyValues, Tensor] | None = None  # each [2, pages, PAGE, heads, size]; None keeps no state
+    cache: States | None = None  # None keeps no state
     source: "Batch | None" = None  # the sources still to encode; with no cache, one for each segment
     types: Tensor | None = None  # [tokens]
     patches: Tensor | None = None  # [tokens, values]
+    routes: list[Tensor] = field(default_factory=list)  # each router that runs adds its scores, [tokens, experts]
 
     @classmethod
     def pack(
         cls,
         segments: Sequence[Segment],
         device: torch.device | str = "cpu",
-        cache: Mapping[KeyValues, Tensor] | None = None,
+        cache: States | None = None,
         sources: Sequence[Segment] | None = None,
     ) -> Self:
         tokens, positions, outputs = (torch.tensor(each, dtype=torch.long, device=device) for each in flatten(segments))

@@ -6,7 +6,7 @@ from functools import partial, wraps
 from typing import Any, ParamSpec
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from uwaga.config import Activation
@@ -21,6 +21,8 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "gelu_tanh": partial(functional.gelu, approximate="tanh"),
     "silu": functional.silu,
     "tanh": torch.tanh,
+    "sigmoid": torch.sigmoid,
+    "relu_squared": lambda x: functional.relu(x).square(),
 }
 
 
@@ -106,7 +108,8 @@ def attend(
 ) -> Tensor:
     """softmax(Q K^T * scale + bias) V, within each sequence of the batch."""
     mixed = [queries[:0]]
-    for segment, q, k, v in zip(batch.segments, *(_each(x, batch) for x in (queries, keys, values)), strict=True):
+    split = (each_segment(x, batch) for x in (queries, keys, values))
+    for segment, q, k, v in zip(batch.segments, *split, strict=True):
         if batch.cache and state in batch.cache:
             _write(batch.cache[state], segment, torch.stack([k, v]))
             k, v = _read(batch.cache[state], segment)
@@ -127,7 +130,7 @@ def remember(keys: Tensor, values: Tensor, batch: Batch, state: KeyValues) -> Te
     assert batch.source is not None
     memory = torch.stack([keys, values], 1)
     if batch.cache is not None:
-        for segment, new in zip(batch.source.segments, _each(memory, batch.source), strict=True):
+        for segment, new in zip(batch.source.segments, each_segment(memory, batch.source), strict=True):
             _write(batch.cache[state], segment, new.transpose(0, 1))
     return memory
 
@@ -135,12 +138,27 @@ def remember(keys: Tensor, values: Tensor, batch: Batch, state: KeyValues) -> Te
 @op
 def recall(queries: Tensor, memory: Tensor, batch: Batch, state: KeyValues, scale: float) -> Tensor:
     """softmax(Q K^T * scale) V, from each sequence to all that was remembered of its source."""
-    assert batch.source is not None
-    if batch.cache is None:
-        sources = [each.transpose(0, 1) for each in _each(memory, batch.source)]
-    else:
-        sources = [_read(batch.cache[state], segment.source) for segment in batch.segments if segment.source]
-    return torch.cat([_mix(q, k, v, scale) for q, (k, v) in zip(_each(queries, batch), sources, strict=True)])
+    sources = zip(each_segment(queries, batch), _remembered(memory, batch, state), strict=True)
+    return torch.cat([_mix(q, k, v, scale) for q, (k, v) in sources])
+
+
+@op
+def align(queries: Tensor, memory: Tensor, weight: Tensor, batch: Batch, state: KeyValues) -> Tensor:
+    """As `recall` with one head, but a score is weight . tanh(query + key)."""
+    sources = zip(each_segment(queries, batch), _remembered(memory, batch, state), strict=True)
+    return torch.cat([((q[:, None] + k[:, 0]).tanh() @ weight[0]).softmax(-1) @ v[:, 0] for q, (k, v) in sources])
+
+
+@op
+def dispatch(x: Tensor, scores: Tensor, experts: nn.ModuleList, chosen: int, renormalised: bool) -> Tensor:
+    """The sum of each row's best experts, by the softmax of its scores. An expert sees only the rows that chose it."""
+    weights, picks = scores.float().softmax(-1).topk(chosen)
+    if renormalised:
+        weights = weights / weights.sum(-1, keepdim=True)
+    order, counts = picks.flatten().argsort(stable=True), picks.flatten().bincount(minlength=len(experts)).tolist()
+    shares = x.index_select(0, order // chosen).split(counts)
+    results = torch.cat([expert(rows) for expert, rows in zip(experts, shares, strict=True)])
+    return (results.index_select(0, order.argsort()).unflatten(0, (-1, chosen)) * weights[..., None]).sum(1).to(x.dtype)
 
 
 @op
@@ -155,9 +173,17 @@ def attend_windows(
     return mixed[:, rows.flatten().argsort()].flatten(0, 1)
 
 
-def _each(x: Tensor, batch: Batch) -> tuple[Tensor, ...]:
+def each_segment(x: Tensor, batch: Batch) -> tuple[Tensor, ...]:
     """The rows of each segment."""
     return x.split_with_sizes([len(segment.tokens) for segment in batch.segments])
+
+
+def _remembered(memory: Tensor, batch: Batch, state: KeyValues) -> list[Tensor]:
+    """The keys and values of each segment's source."""
+    assert batch.source is not None
+    if batch.cache is None:
+        return [each.transpose(0, 1) for each in each_segment(memory, batch.source)]
+    return [_read(batch.cache[state], segment.source) for segment in batch.segments if segment.source]
 
 
 def _mix(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: Tensor | None = None) -> Tensor:

@@ -1,6 +1,6 @@
 """The inputs of a network that reads each whole and keeps nothing, and how several are laid out as one step."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple, TypeVar
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from uwaga.config import Config, ImageConfig
-from uwaga.ops.batch import Batch, KeyValues, Passage, Segment, pages_for
+from uwaga.ops.batch import Batch, Passage, Segment, States, pages_for
 
 __all__ = ["MAX_PASSAGES", "Layout", "Output", "Passage", "laid_out", "patches_of"]
 
@@ -31,7 +31,7 @@ class Layout(NamedTuple):
         config: Config,
         device: torch.device,
         pixels: Tensor | None,
-        cache: Mapping[KeyValues, Tensor] | None = None,
+        cache: States | None = None,
     ) -> Batch:
         types, outputs = (torch.tensor(each, dtype=torch.long, device=device) for each in (self.types, self.outputs))
         patches = None

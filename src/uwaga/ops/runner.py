@@ -142,7 +142,7 @@ class Runner(ABC):
     def _check_segments(self, segments: Sequence[Segment], vocabulary: int, most: int, paged: bool = True) -> None:
         tokens: list[int] = []
         context = self.config.context
-        for ids, wanted, start, pages, _ in segments:
+        for ids, wanted, start, pages, _, _ in segments:
             tokens += ids
             if not (ids and 0 <= wanted <= len(ids)):
                 raise ValueError("a segment is empty, or has outputs out of range")

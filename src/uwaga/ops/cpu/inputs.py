@@ -87,7 +87,7 @@ class Inputs:
 def _fill(sequences: Sequences, runs: Sequence[tuple[int, Segment]]) -> None:
     """Each run is a number of rows, which see the keys up to the end of a segment."""
     first_rows, first_pages, lengths, pages = [0], [0], [], list[int]()
-    for rows, (tokens, _, start, own, _) in runs:
+    for rows, (tokens, _, start, own, _, _) in runs:
         pages += own
         first_rows.append(first_rows[-1] + rows)
         first_pages.append(len(pages))
