@@ -31,7 +31,18 @@ LLAMA = {
     "num_key_value_heads": 2,
     "max_position_embeddings": CONTEXT,
 }
-SHAPES = {"gpt2": {"n_embd": 60, "n_head": 4, "n_layer": 2, "n_positions": CONTEXT}}
+GPT = {"n_embd": 60, "n_head": 4, "n_layer": 2, "n_positions": CONTEXT}
+JAMBA = {"num_hidden_layers": 4, "attn_layer_period": 4, "attn_layer_offset": 2, "num_experts": 4, "pad_token_id": None}
+SHAPES = {
+    **dict.fromkeys(("gpt2", "openai-gpt", "gpt_bigcode"), GPT),
+    "gpt_neo": {"hidden_size": 60, "num_heads": 4, "num_layers": 2, "attention_types": [[["global", "local"], 1]]}
+    | {"window_size": 20, "max_position_embeddings": CONTEXT},
+    "bloom": {"hidden_size": 60, "n_head": 4, "n_layer": 2},
+    "mamba": {"hidden_size": 64, "num_hidden_layers": 2, "pad_token_id": None},
+    "rwkv": {"hidden_size": 64, "num_hidden_layers": 2, "rescale_every": 0},
+    "jamba": LLAMA | JAMBA | {"use_mamba_kernels": False},
+}
+ANY_SHAPE = {"experts_implementation": "eager"}  # the default wants rows of whole vectors
 BART = {"d_model": 60, "max_position_embeddings": CONTEXT, "encoder_layers": 2, "decoder_layers": 3}
 BART |= {"encoder_attention_heads": 1, "decoder_attention_heads": 4, "encoder_ffn_dim": 70, "decoder_ffn_dim": 90}
 T5 = {"d_model": 50, "d_kv": 12, "d_ff": 70, "num_heads": 3, "num_layers": 3, "num_decoder_layers": 2}
@@ -66,17 +77,25 @@ def perturb(module, seed=0):
     with torch.no_grad():
         for name, parameter in module.named_parameters():
             noise = torch.randn(parameter.shape, generator=generator)
-            gain = parameter.ndim == 1 and name.endswith("weight")
-            parameter.copy_(
-                1 + 0.2 * noise if gain else noise * (0.2 if parameter.ndim == 1 else noise[0].numel() ** -0.5)
-            )
+            parameter.copy_(_scaled(name, noise))
     return module.eval()
+
+
+def _scaled(name, noise):
+    if name.endswith(("A_log", "time_decay", "log_rates")):  # from quick to so slow that a lost state shows to the end
+        return 2 * noise - 4
+    if "time_mix" in name or name.endswith("shares"):
+        return 0.5 + 0.25 * noise
+    if noise.ndim == 1:
+        return 1 + 0.2 * noise if name.endswith("weight") else 0.2 * noise
+    matrix = noise[0] if name.endswith("_proj") else noise  # transformers stacks its experts
+    return noise * matrix[0].numel() ** -0.5
 
 
 def reference(family="llama", seed=0, **settings):
     ids = {"vocab_size": VOCABULARY, "bos_token_id": None, "eos_token_id": None}
     config = transformers.AutoConfig.for_model(family, **{**ids, **SHAPES.get(family, LLAMA), **settings})
-    return perturb(transformers.AutoModelForCausalLM.from_config(config), seed)
+    return perturb(transformers.AutoModelForCausalLM.from_config(config, **ANY_SHAPE), seed)
 
 
 def encoder_decoder(family="t5", seed=0, **settings):

@@ -123,6 +123,10 @@ def test_info_needs_no_weights(folder):
     assert "rotary" in run("info", folder)[1]
 
 
+def test_info_takes_a_preset():
+    assert "174,600,720,384" in run("info", "gpt3-175b")[1]
+
+
 def test_bench_reports_each_workload(folder):
     edit_json(folder / "config.json", max_position_embeddings=1024)
     assert list(json.loads(run("bench", "--model", folder, "--json")[1])["tokens_a_second"]) == [

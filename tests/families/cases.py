@@ -9,6 +9,7 @@ MULTIPLIERS = {
     "residual_multiplier": 0.22,
     "logits_scaling": 8.0,
 }
+BALANCE = {"router_aux_loss_coef": 0.5}
 
 CASES = {
     "gpt2": ("gpt2", {}),
@@ -40,6 +41,44 @@ CASES = {
     "qwen3": ("qwen3", {"head_dim": 20, "tie_word_embeddings": True}),
     "qwen3-windows": ("qwen3", {"attention_bias": True, **WINDOWS}),
     "granite": ("granite", {"tie_word_embeddings": True, **MULTIPLIERS}),
+    "gpt1": ("openai-gpt", {}),
+    "gpt1-relu": ("openai-gpt", {"afn": "relu", "n_embd": 35, "n_head": 5, "n_layer": 3, "layer_norm_epsilon": 0.01}),
+    "neo": ("gpt_neo", {}),
+    "neo-untied": (
+        "gpt_neo",
+        {"num_layers": 3, "attention_types": [[["local"], 2], [["global"], 1]], "window_size": 33, "num_heads": 6}
+        | {"intermediate_size": 77, "activation_function": "gelu", "tie_word_embeddings": False},
+    ),
+    "bloom": ("bloom", {}),
+    "bloom-six-heads": ("bloom", {"hidden_size": 42, "n_head": 6, "n_layer": 3, "tie_word_embeddings": False}),
+    "bigcode": ("gpt_bigcode", {}),
+    "bigcode-mha": ("gpt_bigcode", {"multi_query": False, "n_embd": 40, "n_head": 5, "n_inner": 77}),
+    "bigcode-unscaled": ("gpt_bigcode", {"scale_attn_weights": False, "n_head": 6, "tie_word_embeddings": False}),
+    "mamba": ("mamba", {}),
+    "mamba-biased": (
+        "mamba",
+        {"hidden_size": 35, "expand": 3, "state_size": 5, "conv_kernel": 2, "time_step_rank": 7, "num_hidden_layers": 3}
+        | {"use_bias": True, "use_conv_bias": False, "tie_word_embeddings": False, "layer_norm_epsilon": 0.01},
+    ),
+    "rwkv": ("rwkv", {}),
+    "rwkv-tied": (
+        "rwkv",
+        {"hidden_size": 35, "intermediate_size": 77, "num_hidden_layers": 3, "tie_word_embeddings": True},
+    ),
+    "jamba": ("jamba", {}),
+    "jamba-all-experts": (
+        "jamba",
+        {"num_hidden_layers": 3, "attn_layer_period": 2, "attn_layer_offset": 0, "hidden_size": 42}
+        | {"expert_layer_period": 1, "expert_layer_offset": 0, "num_experts": 5, "num_experts_per_tok": 3, **BALANCE}
+        | {"mamba_d_state": 9, "mamba_d_conv": 5, "mamba_expand": 1, "mamba_dt_rank": 6, "mamba_proj_bias": True},
+    ),
+    "jamba-dense": ("jamba", {"num_experts": 1, "num_experts_per_tok": 1, "tie_word_embeddings": True}),
+    "mixtral": ("mixtral", {}),
+    "mixtral-window": (
+        "mixtral",
+        {"num_local_experts": 5, "num_experts_per_tok": 3, "sliding_window": 20, "hidden_size": 50, "head_dim": 10}
+        | BALANCE,
+    ),
 }
 
 ENCODER_DECODER_CASES = {

@@ -1,12 +1,15 @@
 """Every family equals transformers: through the PyTorch ops, through the engine, in its gradients and when saved."""
 
+import copy
+
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
 import uwaga
 from tests.families.cases import CASES, LLAMA3
-from tests.support import edit_json, error, random_ids, reference
+from tests.support import ANY_SHAPE, edit_json, error, random_ids, reference
+from uwaga.checkpoint import Checkpoint
 
 IDS = random_ids(150)
 
@@ -32,21 +35,33 @@ def test_greedy_tokens(pair):
     assert ours.generate(IDS[:20], max_tokens=50).tokens == want.tolist()
 
 
-def test_gradients(pair):
-    ours, theirs = pair
+def test_loss_and_gradients(pair, tmp_path):
+    ours, theirs = pair[0], copy.deepcopy(pair[1])
     ids = torch.tensor([IDS[:50], IDS[50:100]])
-    theirs(ids, labels=ids).loss.backward()
-    torch.nn.functional.cross_entropy(ours.network(ids)[:, :-1].flatten(0, 1), ids[:, 1:].flatten()).backward()
+    balancing = {"output_router_logits": True} if ours.config.experts else {}
+    got, want = ours.network.loss(ids), theirs(ids, labels=ids, use_cache=False, **balancing).loss
+    assert error(got, want) < 1e-5
+    (got + want).backward()
+    for parameter in theirs.parameters():
+        parameter.data = parameter.grad
+    theirs.save_pretrained(tmp_path)  # as weights, they are read under our names and in our arrangement
+    gradients = Checkpoint(tmp_path)
     for name, parameter in ours.network.named_parameters():
-        names, transposed = ours._source.family.stored(name)
-        want = torch.cat([theirs.get_parameter(each).grad for each in names])
-        assert error(parameter.grad, want.T if transposed else want) < 1e-4, name
+        assert error(parameter.grad, torch.cat(list(gradients.blocks(name)))) < 1e-4, name
+
+
+@pytest.mark.parametrize("case", [name for name, (family, _) in CASES.items() if family in ("mamba", "rwkv")])
+def test_the_weights_under_test_remember(case):
+    """Otherwise a state that was lost on the way would pass the tests above. Jamba's are drawn alike."""
+    family, settings = CASES[case]
+    first, second = reference(family, **settings)(torch.tensor([IDS, [IDS[1], *IDS[1:]]])).logits
+    assert error(first[100:], second[100:]) > 1e-3
 
 
 def test_saved_folder_loads_in_transformers(pair, tmp_path):
     ours, theirs = pair
     ours.save(tmp_path)
-    saved, report = AutoModelForCausalLM.from_pretrained(tmp_path, output_loading_info=True)
+    saved, report = AutoModelForCausalLM.from_pretrained(tmp_path, output_loading_info=True, **ANY_SHAPE)
     assert not any(report.values())
     assert saved(torch.tensor([IDS])).logits.equal(theirs(torch.tensor([IDS])).logits)
     assert uwaga.load(tmp_path).logits(IDS).equal(ours.logits(IDS))

@@ -8,11 +8,17 @@ from pathlib import Path
 from uwaga.checkpoint import files
 from uwaga.errors import UwagaError
 from uwaga.families import Settings, family_of
+from uwaga.families.presets import PRESETS
 
 log = logging.getLogger("uwaga")
 
 SPARE = {*files.TOKENIZER} - {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
 """Not worth a request beside a tokenizer.json."""
+
+
+def is_preset(name: object) -> bool:
+    """A folder with a preset's name is that folder."""
+    return isinstance(name, str) and name in PRESETS and not os.path.isdir(name)
 
 
 def locate(name: str | os.PathLike[str], revision: str | None = None, weights: bool = True) -> Path:
@@ -28,6 +34,8 @@ def locate(name: str | os.PathLike[str], revision: str | None = None, weights: b
         raise UwagaError(f"{name} is a file; give the folder that holds config.json and the weights")
     if not isinstance(name, str) or name.startswith((".", "/", "~")) or name.count("/") > 1:
         raise UwagaError(f"there is no folder {name}")
+    if is_preset(name):
+        raise UwagaError(f'{name} is a preset, which has no trained weights; uwaga.create("{name}") makes a new one')
     try:
         return _cached(name, revision, weights) or _download(name, revision, weights)
     except UwagaError:

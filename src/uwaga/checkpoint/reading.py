@@ -61,15 +61,16 @@ class Checkpoint:
 
     def blocks(self, parameter: str) -> Iterator[Tensor]:
         """A parameter in blocks of rows, each valid until the next is asked for."""
-        names, transposed = self.family.stored(parameter)
-        for name in names:
+        stored = self.family.stored(parameter)
+        for name in stored.names:
             file, key = self._places[self._short(name)]
-            yield from file.blocks(key, transposed)
+            yield from file.blocks(key, stored.ours if stored.transposed or stored.interleaved else None)
 
     def _short(self, name: str) -> str:
-        """Without the prefix, and with today's names for a norm's parameters."""
-        name = name.removeprefix(self.family.prefix)
-        return name.replace("LayerNorm.gamma", "LayerNorm.weight").replace("LayerNorm.beta", "LayerNorm.bias")
+        """Without the prefix, and as it is spelled today."""
+        for old, new in self.family.renamed.items():
+            name = name.replace(old, new)
+        return name.removeprefix(self.family.prefix)
 
     def stored_shape(self, name: str) -> tuple[int, ...] | None:
         """Of a tensor that is read in another shape than it has in the file."""

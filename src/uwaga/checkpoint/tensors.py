@@ -4,7 +4,7 @@ import ctypes
 import mmap
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,12 +33,12 @@ class TensorFile:
             if os.path.samestat(now, then) and (now.st_size, now.st_mtime_ns) != (then.st_size, then.st_mtime_ns):
                 raise UwagaError(f"{self.path} has changed since the model was loaded; load it again")
 
-    def blocks(self, name: str, transposed: bool) -> Iterator[Tensor]:
-        """A tensor in blocks of rows. What has been read stops counting as this process's memory."""
+    def blocks(self, name: str, rearrange: Callable[[Tensor], Tensor] | None = None) -> Iterator[Tensor]:
+        """In blocks of rows, or whole if rearranged. What has been read stops counting as this process's memory."""
         self.check_unchanged()
         tensor = self.tensors[name]
-        if transposed:
-            yield tensor.T
+        if rearrange:
+            yield rearrange(tensor)
             self._release(tensor)
             return
         for block in tensor.split(max(1, BLOCK_BYTES * len(tensor) // tensor.nbytes)):

@@ -63,7 +63,7 @@ def _stored_tensors(source: Checkpoint, weights: Weights) -> dict[str, Tensor]:
     for parameter, shapes in stored_shapes(source.family, source.outline).items():
         sections = torch.cat(list(weights(parameter))).split([shape[0] for shape in shapes.values()])
         for name, section in zip(shapes, sections, strict=True):
-            stored = section.T if source.family.stored(parameter).transposed else section
+            stored = source.family.stored(parameter).theirs(section)
             tensors[name] = stored.reshape(source.stored_shape(name) or stored.shape).clone(
                 memory_format=torch.contiguous_format
             )

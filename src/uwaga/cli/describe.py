@@ -9,9 +9,11 @@ from uwaga.cli.options import MODEL_HELP, Json, Loading, ModelName, Revision
 
 
 def info(
-    model: Annotated[str, Argument(help=MODEL_HELP)] = DEFAULT_MODEL, revision: Revision = None, as_json: Json = False
+    model: Annotated[str, Argument(help=f"{MODEL_HELP} Or a preset, such as gpt3-175b.")] = DEFAULT_MODEL,
+    revision: Revision = None,
+    as_json: Json = False,
 ) -> None:
-    """Show a model's shape and the memory that it needs, without downloading its weights."""
+    """Show a model's shape and the memory that it needs, without downloading or allocating its weights."""
     from uwaga.checkpoint.summary import summarise
 
     show({"model": model, **summarise(model, revision)}, as_json)

@@ -10,9 +10,8 @@ from uwaga.families.heads import Head
 
 def stack(settings: Settings, side: str) -> Config:
     """`side` is "encoder" or "decoder"."""
-    width, heads = settings.size("d_model", 1024), settings.size(f"{side}_attention_heads", 16)
-    if width % heads:
-        settings.refuse(f"{side}_attention_heads", f"divisors of d_model, which is {width}")
+    width = settings.size("d_model", 1024)
+    heads = settings.heads(f"{side}_attention_heads", 16, width)
     attention = AttentionConfig(
         heads, heads, width // heads, causal=side == "decoder", input_bias=True, output_bias=True
     )

@@ -6,21 +6,23 @@ from uwaga.families.family import MAX_LAYERS, Family, Names, Settings
 from uwaga.families.heads import ANSWER, TAG, Head, with_heads
 
 
+def attention(settings: Settings) -> AttentionConfig:
+    width = settings.size("hidden_size", 768)
+    heads = settings.heads("num_attention_heads", 12, width)
+    return AttentionConfig(heads, heads, width // heads, causal=False, input_bias=True, output_bias=True)
+
+
 def config(settings: Settings) -> Config:
-    width, heads = settings.size("hidden_size", 768), settings.size("num_attention_heads", 12)
-    if width % heads:
-        settings.refuse("num_attention_heads", f"divisors of the width, which is {width}")
     if settings.get("position_embedding_type", "absolute") != "absolute":
         settings.refuse("position_embedding_type", "absolute")
     if settings.flag("is_decoder"):
         settings.refuse("is_decoder", "false")
-    attention = AttentionConfig(heads, heads, width // heads, causal=False, input_bias=True, output_bias=True)
     activation = settings.activation("hidden_act", "gelu")
     return Config(
         vocabulary=settings.size("vocab_size", 30522),
-        width=width,
+        width=settings.size("hidden_size", 768),
         context=settings.size("max_position_embeddings", 512),
-        mixers=(attention,) * settings.size("num_hidden_layers", 12, MAX_LAYERS),
+        mixers=(attention(settings),) * settings.size("num_hidden_layers", 12, MAX_LAYERS),
         feed_forward=FeedForwardConfig(settings.size("intermediate_size", 3072), activation, bias=True),
         positions=LearnedPositions(),
         norm=NormConfig("layer", settings.number("layer_norm_eps", 1e-12, least=0)),

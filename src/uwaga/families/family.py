@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, NoReturn
 
+from torch import Tensor
+
 from uwaga.config import Activation, Config
 from uwaga.errors import UwagaError, real, whole
 
@@ -20,10 +22,14 @@ ACTIVATIONS: dict[str, Activation] = {
 MAX_LAYERS = 1024
 MAX_SIZE = 1 << 24  # of any dimension; float32 counts positions and token ids exactly up to here
 HEAD = {"head.weight": "lm_head.weight", "head_bias": "final_logits_bias"}
+OLD_NORMS = {"LayerNorm.gamma": "LayerNorm.weight", "LayerNorm.beta": "LayerNorm.bias"}
 SHARED = "shared.weight"  # the embedding of both an encoder and its decoder
 
 Names = Mapping[str, str | tuple[str, ...]]
-"""From our modules, or single parameters, to a checkpoint's, with {} for the block's number."""
+"""From our modules, or single parameters, to a checkpoint's, with {} for the block's number, and the expert's.
+
+A module that is listed with its number is an exception to the pattern.
+"""
 
 
 class Settings:
@@ -38,8 +44,19 @@ class Settings:
         """A setting that is null counts as unset."""
         return default if self.values.get(key) is None else self.values[key]
 
+    def aliased(self, aliases: Mapping[str, str]) -> "Settings":
+        """`aliases` leads from other names to the usual ones. As in transformers, the other name wins."""
+        given = {key: self.values[alias] for alias, key in aliases.items() if self.get(alias) is not None}
+        return Settings({**self.values, **given})
+
     def size(self, key: str, default: int | None = None, most: int = MAX_SIZE) -> int:
         return whole(f"config.json's {key}", self.get(key, default), 1, most)
+
+    def heads(self, key: str, default: int, width: int) -> int:
+        """A number of heads that share the width equally."""
+        if width % (heads := self.size(key, default)):
+            self.refuse(key, f"divisors of the width, which is {width}")
+        return heads
 
     def number(self, key: str, default: float | None = None, least: float = 1e-30) -> float:
         return real(f"config.json's {key}", self.get(key, default), least)
@@ -67,6 +84,19 @@ class Stored(NamedTuple):
 
     names: tuple[str, ...]
     transposed: bool = False
+    interleaved: int = 0  # if the query, key and value of each head lie together, the number of heads
+
+    def ours(self, tensor: Tensor) -> Tensor:
+        """From the checkpoint's arrangement of a whole tensor."""
+        return self._regrouped(tensor.T if self.transposed else tensor, self.interleaved, 3)
+
+    def theirs(self, tensor: Tensor) -> Tensor:
+        """The way back."""
+        tensor = self._regrouped(tensor, 3, self.interleaved)
+        return tensor.T if self.transposed else tensor
+
+    def _regrouped(self, tensor: Tensor, outer: int, inner: int) -> Tensor:
+        return tensor.reshape(outer, inner, -1).transpose(0, 1).reshape(tensor.shape) if self.interleaved else tensor
 
 
 @dataclass(frozen=True)
@@ -77,6 +107,8 @@ class Family:
     modules: Names | None  # None keeps our own names
     outside: Mapping[str, str] = field(default_factory=HEAD.copy)  # the head's parameters, with their whole names
     transposed: frozenset[str] = frozenset()  # our modules whose weights are stored as [inputs, outputs]
+    interleaved: Mapping[str, int] = field(default_factory=dict)  # those stored head by head, with how many heads
+    renamed: Mapping[str, str] = field(default_factory=OLD_NORMS.copy)  # parts of names in old files, with today's
     ignored: str = "(?!)"  # a pattern for spare tensors
     carried: str = "(?!)"  # the same for learned ones, which saving hands on, such as an unused head
     bare: bool = False  # whether it is saved without the prefix
@@ -88,9 +120,13 @@ class Family:
             return Stored((parameter if self.modules is None else self.outside[parameter],))
         pattern, numbers = re.sub(r"\d+", "{}", parameter), re.findall(r"\d+", parameter)
         module, _, kind = pattern.rpartition(".")
-        theirs, ending = (self.modules[pattern], "") if pattern in self.modules else (self.modules[module], f".{kind}")
+        if pattern in self.modules:
+            theirs, ending = self.modules[pattern], ""
+        else:
+            theirs, ending = self.modules.get(parameter.rpartition(".")[0]) or self.modules[module], f".{kind}"
         names = [theirs] if isinstance(theirs, str) else theirs
         return Stored(
             tuple(f"{self.prefix}{name.format(*numbers)}{ending}" for name in names),
             kind == "weight" and module in self.transposed,
+            self.interleaved.get(module, 0),
         )

@@ -30,6 +30,7 @@ class Head:
             if self.kind == "fill"
             else self.outputs or count or settings.refuse("id2label", "one label or more")
         )
+        assert body.feed_forward is not None
         activation = self.transform and (self.activation or body.feed_forward.activation)
         tied = self.kind == "fill" and settings.flag("tie_word_embeddings", True)
         return replace(body, head=HeadConfig(self.kind, outputs, activation or None), tied=tied)

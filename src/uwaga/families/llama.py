@@ -22,13 +22,18 @@ def attention(settings: Settings) -> AttentionConfig:
     size = settings.size("head_dim", settings.size("hidden_size", 4096) // heads)
     if heads % kv_heads:
         settings.refuse("num_key_value_heads", f"divisors of num_attention_heads, which is {heads}")
-    if size % 2:
-        raise UwagaError(f"config.json gives heads of size {size}, but rotary positions need an even size")
     return AttentionConfig(heads, kv_heads, size, input_bias=bias, output_bias=bias)
+
+
+def feed_forward(settings: Settings) -> FeedForwardConfig:
+    width, activation = settings.size("intermediate_size", 11008), settings.activation("hidden_act", "silu")
+    return FeedForwardConfig(width, activation, gated=True, bias=settings.flag("mlp_bias"))
 
 
 def with_mixers(settings: Settings, mixers: Sequence[AttentionConfig]) -> Config:
     """What LLaMA's relatives share with it."""
+    if (size := mixers[0].head_size) % 2:
+        raise UwagaError(f"config.json gives heads of size {size}, but rotary positions need an even size")
     context = settings.size("max_position_embeddings", 2048)
     positions, context = rotary_positions(settings, context)
     return Config(
@@ -36,12 +41,7 @@ def with_mixers(settings: Settings, mixers: Sequence[AttentionConfig]) -> Config
         width=settings.size("hidden_size", 4096),
         context=context,
         mixers=tuple(mixers),
-        feed_forward=FeedForwardConfig(
-            settings.size("intermediate_size", 11008),
-            settings.activation("hidden_act", "silu"),
-            gated=True,
-            bias=settings.flag("mlp_bias"),
-        ),
+        feed_forward=feed_forward(settings),
         positions=positions,
         norm=norm(settings),
         tied=settings.flag("tie_word_embeddings"),

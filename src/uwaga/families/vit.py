@@ -33,7 +33,7 @@ def config(settings: Settings) -> Config:
         body,
         vocabulary=1,
         context=1 + math.prod(picture.grid),
-        mixers=tuple(replace(mixer, input_bias=settings.flag("qkv_bias", True)) for mixer in body.mixers),
+        mixers=(replace(bert.attention(settings), input_bias=settings.flag("qkv_bias", True)),) * len(body.mixers),
         norm_place="before",
         embedding_norm=False,
         types=2,
