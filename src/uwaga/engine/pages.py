@@ -1,4 +1,7 @@
-"""Who holds which page of keys and values (Kwon et al. 2023). A full page that nobody holds waits to be found again."""
+"""Who holds which page of keys and values (Kwon et al. 2023). A full page that nobody holds waits to be found again.
+
+Slots of recurrent state are held in the same way.
+"""
 
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
@@ -25,6 +28,10 @@ class PagePool:
 
     def holders(self, page: int) -> int:
         return self._holders.get(page, 0)
+
+    def private(self, page: int) -> bool:
+        """Whether its one holder may write over it."""
+        return self.holders(page) == 1 and page not in self._keys
 
     def take(self) -> int:
         """A page of one's own. One must be available."""
@@ -58,6 +65,13 @@ class PagePool:
         """Makes a full page findable by a key that stands for its tokens and all before them."""
         if key not in self._by_key:
             self._by_key[key], self._keys[page] = page, key
+
+    def retract(self, key: bytes) -> None:
+        if (page := self._by_key.pop(key, None)) is not None:
+            del self._keys[page]
+            if page in self._idle:
+                del self._idle[page]
+                self._free.append(page)
 
     def find(self, keys: Iterable[bytes]) -> list[int]:
         """The pages of the longest known prefix."""

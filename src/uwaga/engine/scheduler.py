@@ -1,8 +1,8 @@
 """Spends each step's budget of tokens on closing the gap between tokens known and tokens computed, oldest first.
 
 There are no phases: a prompt is a wide gap, and a generated token a gap of one. A source is encoded in its sequence's
-first step. When pages run out, the youngest sequence gives its own back and starts again later. The oldest is never
-preempted, so everything admitted ends.
+first step. When pages or slots run out, the youngest sequence gives its own back and starts again later. The oldest is
+never preempted, so everything admitted ends.
 """
 
 from collections import deque
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from uwaga.engine.pages import PagePool
 from uwaga.engine.sequences import Branches, Sequence, Strand
+from uwaga.engine.slots import Slots, slots_for
 from uwaga.ops.batch import PAGE, Segment, pages_for
 from uwaga.ops.runner import Capacity
 
@@ -32,8 +33,16 @@ class Counters:
 
 
 class Scheduler:
-    def __init__(self, pool: PagePool, capacity: Capacity, copy_page: Callable[[int, int, int], None]) -> None:
-        self.pool, self.counters = pool, Counters()
+    def __init__(
+        self,
+        pool: PagePool,
+        capacity: Capacity,
+        copy_page: Callable[[int, int, int], None],
+        slots: Slots | None = None,
+        grows: bool = True,
+    ) -> None:
+        """`slots` are for recurrent state, and `grows` says whether a sequence's own tokens fill pages."""
+        self.pool, self.slots, self.counters, self._grows = pool, slots, Counters(), grows
         self.waiting: deque[Sequence[Any]] = deque()  # these hold no pages
         self.running: list[Sequence[Any]] = []
         self._capacity, self._copy_page = capacity, copy_page
@@ -54,15 +63,14 @@ class Scheduler:
                 end = min(len(strand.tokens), start + tokens, first_output + outputs)
                 if end <= start or not outputs:  # a beam that waits for the others, or for the next step
                     continue
-                if not self._reserve(strand, end):
+                if not self._reserve(sequence, strand, end):
                     _, tokens, outputs = before
                     del plan.work[before[0] :]
                     self._preempt_youngest()
                     break
                 wanted = max(0, end - first_output)
-                plan.work.append(
-                    (sequence, strand, Segment(strand.tokens[start:end], wanted, start, strand.pages, sequence.source))
-                )
+                segment = Segment(strand.tokens[start:end], wanted, start, strand.pages, sequence.source, strand.stops)
+                plan.work.append((sequence, strand, segment))
                 tokens, outputs = tokens - (end - start), outputs - wanted
             else:
                 planned += 1
@@ -78,24 +86,29 @@ class Scheduler:
         for sequence, strand, segment in plan.work:
             strand.computed += len(segment.tokens)
             self.counters.computed_tokens += len(segment.tokens)
-            if not sequence.source:  # a decoder's pages would serve only the very same source again
+            if self._grows and not sequence.source:  # a decoder's pages would serve only the very same source again
                 for page in range(segment.start // PAGE, strand.computed // PAGE):
                     self.pool.publish(strand.pages[page], strand.key(page))
             if sequence.followers and strand.computed == len(strand.tokens):
                 self._fork(sequence, strand)
+            if self.slots:
+                self.slots.advance(sequence, strand)
 
     def branch(self, sequence: Sequence[Any], branches: Branches) -> None:
-        """A strand's last child takes its place, and the others share its pages."""
+        """A strand's last child takes its place, and the others share its pages and its state."""
         heirs = {parent: index for index, (parent, _) in enumerate(branches)}
         for strand in sequence.strands:
             if strand not in heirs:
-                self.pool.release(strand.pages)
+                self._drop(strand)
         sequence.strands = []
-        for index, (strand, token) in enumerate(branches):
-            if heirs[strand] != index:
+        for index, (parent, token) in enumerate(branches):
+            strand = parent
+            if heirs[parent] != index:
                 strand = Strand(
-                    strand.tokens.copy(), strand.computed, self.pool.share(strand.pages), strand.keys.copy()
+                    parent.tokens.copy(), parent.computed, self.pool.share(parent.pages), parent.keys.copy()
                 )
+                if self.slots:
+                    self.slots.share(strand, parent.stops[0])
             strand.tokens.append(token)
             sequence.strands.append(strand)
 
@@ -108,7 +121,12 @@ class Scheduler:
         """Drops all that was computed, as when the weights change."""
         while self.running:
             self._preempt_youngest()
+        self.forget_prefixes()
+
+    def forget_prefixes(self) -> None:
         self.pool.forget_prefixes()
+        if self.slots:
+            self.slots.pool.forget_prefixes()
 
     def _admit(self, sources: list[Segment]) -> bool:
         """`sources` are those that the step already encodes."""
@@ -122,12 +140,23 @@ class Scheduler:
             return False
         if sources and len(source) + sum(len(each.tokens) for each in sources) > self._capacity.tokens:
             return False
-        found = [] if source else self.pool.find(map(strand.key, range(sequence.first_output(strand) // PAGE)))
-        missing = pages_for(len(strand.tokens)) - len(found)
+        reused, found = 0 if source else sequence.first_output(strand) // PAGE, []
+        if self._grows:
+            reused = len(found := self.pool.find(map(strand.key, range(reused))))
+        if self.slots:
+            if sum(map(slots_for, [sequence, *self.running])) > self.slots.pool.size:
+                return False
+            state = self.slots.find(strand, reused)
+            del found[(reused := state.position // PAGE) :]
+        missing = pages_for(len(strand.tokens)) - reused + strands if self._grows else 0  # each running one may grow
         idle = sum(not self.pool.holders(page) for page in found)
-        if missing + pages_for(len(source)) + idle + strands > self.pool.available:  # leaves each a page to grow into
+        if missing + pages_for(len(source)) + idle > self.pool.available:
             return False
-        strand.pages, strand.computed = self.pool.share(found) + self._take(missing), len(found) * PAGE
+        strand.pages, strand.computed = self.pool.share(found) + self._take(missing - strands), reused * PAGE
+        if self.slots:
+            self.slots.share(strand, state)
+            if not source:
+                self.slots.mark(strand)
         if source:
             sequence.source = Segment(source, 0, 0, self._take(pages_for(len(source))))
         self.counters.reused_tokens += strand.computed
@@ -137,7 +166,12 @@ class Scheduler:
     def _take(self, count: int) -> list[int]:
         return [self.pool.take() for _ in range(count)]
 
-    def _reserve(self, strand: Strand, end: int) -> bool:
+    def _reserve(self, sequence: Sequence[Any], strand: Strand, end: int) -> bool:
+        if self._grows and not self._reserve_pages(strand, end):
+            return False
+        return not self.slots or self.slots.reserve(sequence, strand, end, len(self.running))
+
+    def _reserve_pages(self, strand: Strand, end: int) -> bool:
         pages, current = strand.pages, strand.computed // PAGE
         missing = max(0, pages_for(end) - len(pages))
         shared = current < len(pages) and self.pool.holders(pages[current]) > 1
@@ -153,7 +187,13 @@ class Scheduler:
 
     def _fork(self, leader: Sequence[Any], prompt: Strand) -> None:
         """Each follower redoes the last token, for logits of its own."""
+        if self.slots and (
+            prompt.stops[-2].position < prompt.computed - 1 or prompt.stops[-2].slot == prompt.stops[-1].slot
+        ):
+            return self._hand_over(leader)  # no slot was free for the state before that token
         for follower in leader.followers:
+            if self.slots:
+                self.slots.share(follower.strands[0], prompt.stops[-2])
             follower.strands[0].pages, follower.strands[0].computed = self.pool.share(prompt.pages), prompt.computed - 1
             if source := leader.source:
                 follower.source = source
@@ -168,10 +208,15 @@ class Scheduler:
 
     def _release(self, sequence: Sequence[Any]) -> None:
         for strand in sequence.strands:
-            self.pool.release(strand.pages)
+            self._drop(strand)
         if sequence.source:
             self.pool.release(sequence.source.pages)
         sequence.rewind()
+
+    def _drop(self, strand: Strand) -> None:
+        self.pool.release(strand.pages)
+        if self.slots:
+            self.slots.release(strand.stops)
 
     def _hand_over(self, leader: Sequence[Any]) -> None:
         """When a sequence ends before its fork, its first follower leads the rest."""

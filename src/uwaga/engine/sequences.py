@@ -3,7 +3,7 @@
 import hashlib
 from abc import ABC, abstractmethod
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Set
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from uwaga.engine.sampling import Sampling
-from uwaga.ops.batch import PAGE, Segment, pages_for
+from uwaga.ops.batch import PAGE, Segment, Stop, pages_for
 from uwaga.ops.runner import Choice, Draw
 from uwaga.results import Completion, FinishReason
 from uwaga.text import TextStream
@@ -23,12 +23,15 @@ Result = TypeVar("Result")
 
 @dataclass(slots=True, eq=False)
 class Strand:
-    """Tokens known, how many of them are computed, and the pages that hold those."""
+    """Tokens known, how many of them are computed, and the pages and the slot that hold those."""
 
     tokens: list[int]
     computed: int = 0
     pages: list[int] = field(default_factory=list)
     keys: list[bytes] = field(default_factory=list)
+    stops: list[Stop] = field(default_factory=list)  # its recurrent state, then those that the next step will leave
+    marks: Set[int] = frozenset()  # where its prompt's states are to be saved
+    latest: bytes = b""  # the key of the last state saved after its prompt
 
     def key(self, page: int) -> bytes:
         """Stands for the tokens up to the end of a full page."""
@@ -48,7 +51,7 @@ class Sequence(ABC, Generic[Result]):
     width = 1  # the most strands that it has at once
 
     def __init__(self, tokens: list[int], longest: int, source: list[int] | None) -> None:
-        """`longest` is the most slots that its own tokens will ever fill. `source` is for an encoder to read."""
+        """`longest` is the most that its own tokens will ever fill of pages. `source` is for an encoder."""
         self.future: Future[Result] = Future()
         self.strands = [Strand(tokens)]
         self.source = Segment(source, outputs=0) if source else None
@@ -71,7 +74,7 @@ class Sequence(ABC, Generic[Result]):
 
     def rewind(self) -> None:
         """Forgets what was computed. The scheduler has taken the pages back."""
-        self.strands[0].pages, self.strands[0].computed = [], 0
+        self.strands[0].pages, self.strands[0].stops, self.strands[0].computed = [], [], 0
 
     def end(self, outcome: Result | BaseException) -> None:
         self.ended, self._outcome = True, outcome

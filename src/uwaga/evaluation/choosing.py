@@ -22,7 +22,7 @@ TASKS = [  # those of one name differ in their roles
     *classes.TASKS,
     *(module.TASK for module in (entities, extracts, similarity)),
 ]
-LOADING = ("precision", "device", "threads", "revision", "cache_tokens", "step_tokens")
+LOADING = ("precision", "device", "threads", "revision", "cache_tokens", "cache_states", "step_tokens")
 
 
 def evaluate(

@@ -15,6 +15,7 @@ from uwaga.config import Precision
 from uwaga.engine import EncoderEngine, Engine
 from uwaga.errors import UwagaError
 from uwaga.nn import Stack, outline
+from uwaga.ops.cpu import training  # noqa: F401
 from uwaga.ops.eager import fill
 from uwaga.tasks.prompts import Reader
 from uwaga.text import Tokenizer

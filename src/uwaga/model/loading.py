@@ -28,6 +28,7 @@ def load(
     threads: int | None = None,
     revision: str | None = None,
     cache_tokens: int | None = None,
+    cache_states: int | None = None,
     step_tokens: int = Capacity.tokens,
     **unsupported: Never,
 ) -> Model:
@@ -37,11 +38,14 @@ def load(
     device: "cpu" runs the tuned kernels; "cuda" runs the plain PyTorch ops.
     threads: by default one for each core that this process may use.
     cache_tokens: room for the keys and values of all requests; by default what fits in half of the free memory.
+    cache_states: room for recurrent states, one for each running text and saved prefix; by default up to 512.
     step_tokens: the most tokens in one step. Fewer keep streams smoother beside long prompts.
     """
     if unsupported:
         raise UwagaError(f"the option {min(unsupported)} is not supported; help(uwaga.load) lists those that are")
-    return _started(lambda: Checkpoint(name, revision), precision, device, threads, cache_tokens, step_tokens)
+    return _started(
+        lambda: Checkpoint(name, revision), precision, device, threads, cache_tokens, cache_states, step_tokens
+    )
 
 
 def create(
@@ -52,6 +56,7 @@ def create(
     device: str | torch.device = "cpu",
     threads: int | None = None,
     cache_tokens: int | None = None,
+    cache_states: int | None = None,
     step_tokens: int = Capacity.tokens,
     **overrides: object,
 ) -> Model:
@@ -61,7 +66,9 @@ def create(
     The other options are those of `load`.
     """
     seed = whole("seed", seed, -(2**64), 2**64)
-    return _started(lambda: Fresh(preset, overrides, seed), precision, device, threads, cache_tokens, step_tokens)
+    return _started(
+        lambda: Fresh(preset, overrides, seed), precision, device, threads, cache_tokens, cache_states, step_tokens
+    )
 
 
 def _started(
@@ -70,6 +77,7 @@ def _started(
     device: str | torch.device,
     threads: int | None,
     cache_tokens: int | None,
+    cache_states: int | None,
     step_tokens: int,
 ) -> Model:
     """Checks the options before it opens the source, which may take a download."""
@@ -78,7 +86,8 @@ def _started(
     place = _device(device)
     workers = min(machine.threads(), MAX_THREADS) if threads is None else whole("threads", threads, 1, MAX_THREADS)
     pages = None if cache_tokens is None else pages_for(whole("cache_tokens", cache_tokens, 1))
-    capacity = Capacity(whole("step_tokens", step_tokens, 1, 16384), pages=pages)
+    slots = None if cache_states is None else whole("cache_states", cache_states, 1)
+    capacity = Capacity(whole("step_tokens", step_tokens, 1, 16384), pages=pages, slots=slots)
     source = open_source()
     tokenizer = read_tokenizer(source.side_files, source.settings.get("model_type"))
     if precision == "auto":

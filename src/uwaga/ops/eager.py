@@ -12,9 +12,9 @@ from uwaga import machine
 from uwaga.config import Config, Precision
 from uwaga.errors import UwagaError
 from uwaga.ops import symbols
-from uwaga.ops.batch import PAGE, Batch, Segment
+from uwaga.ops.batch import EMPTY, PAGE, Batch, KeyValues, Recurrent, Segment
 from uwaga.ops.passages import Layout, Output
-from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns, recorded
+from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns, recorded, slot_columns
 from uwaga.progress import progress
 
 
@@ -83,15 +83,21 @@ class EagerRunner(Runner):
         self.page_bytes = width * self._dtype.itemsize
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.free_memory()
         self.pages = self.capacity.pages_in(free - self.weight_bytes, self.page_bytes, config.context)
-        needed = self.weight_bytes + self.pages * self.page_bytes
+        states = slot_columns(nodes, lambda state: state.depth * state.width)
+        self.slot_bytes = 4 * max((each.stop for each in states.values()), default=0)
+        self.slots = self.capacity.slots_in(free - self.weight_bytes, self.slot_bytes)
+        needed = self.weight_bytes + self.pages * self.page_bytes + self.slots * self.slot_bytes
         machine.require_memory(
             f"in {precision} on {device}, the model", needed, free, "choose a smaller model or cache"
         )
         self._pool = torch.empty(self.pages, width, dtype=self._dtype, device=device)
-        self._cache = {
+        self._cache: dict[KeyValues | Recurrent, Tensor] = {
             state: self._pool[:, own].unflatten(1, (2, PAGE, state.heads, state.size)).transpose(0, 1)
             for state, own in columns.items()
         }
+        slots = torch.empty(self.slots + 1, self.slot_bytes // 4, dtype=torch.float32, device=device)
+        slots[EMPTY] = 0
+        self._cache |= {state: slots[:, own].unflatten(1, (state.depth, state.width)) for state, own in states.items()}
 
     def __str__(self) -> str:
         return f"PyTorch ops on {self._device}"

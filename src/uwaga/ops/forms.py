@@ -24,6 +24,7 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
     "relu_squared": lambda x: functional.relu(x).square(),
 }
+TUNED: dict[str, Callable[..., Tensor]] = {}  # differentiable kernels, for whole sequences on the CPU
 
 
 def op(form: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
@@ -33,6 +34,9 @@ def op(form: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
     @wraps(form)
     def call(*args: Any, **keywords: Any) -> Any:
         if not isinstance(args[0], Symbol):
+            tuned = TUNED.get(form.__name__)
+            if tuned and args[0].is_cpu and len(args[0]) and signature.bind(*args).arguments["batch"].cache is None:
+                return tuned(*args)
             return form(*args, **keywords)
         bound = signature.bind(*args, **keywords)
         bound.apply_defaults()
@@ -158,7 +162,8 @@ def dispatch(x: Tensor, scores: Tensor, experts: nn.ModuleList, chosen: int, ren
     order, counts = picks.flatten().argsort(stable=True), picks.flatten().bincount(minlength=len(experts)).tolist()
     shares = x.index_select(0, order // chosen).split(counts)
     results = torch.cat([expert(rows) for expert, rows in zip(experts, shares, strict=True)])
-    return (results.index_select(0, order.argsort()).unflatten(0, (-1, chosen)) * weights[..., None]).sum(1).to(x.dtype)
+    results = results.index_select(0, order.argsort()).view(len(x), chosen, x.shape[1])
+    return (results * weights[..., None]).sum(1).to(x.dtype)
 
 
 @op

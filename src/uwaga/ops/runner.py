@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from types import MappingProxyType
 from typing import Any, NamedTuple
 
@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from uwaga.config import Config
-from uwaga.ops.batch import PAGE, KeyValues, Segment, pages_for
+from uwaga.config import AttentionConfig, Config
+from uwaga.ops.batch import EMPTY, PAGE, KeyValues, Recurrent, Segment, pages_for
 from uwaga.ops.passages import MAX_PASSAGES, Layout, Output, Passage, laid_out
 from uwaga.ops.symbols import Node, record
 
@@ -47,11 +47,12 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Capacity:
-    """The most that one step holds, and the size of the page pool."""
+    """The most that one step holds, and the sizes of the pools."""
 
     tokens: int = 512
     outputs: int = 128
     pages: int | None = None  # None: what fits in half of the memory that the weights leave free
+    slots: int | None = None  # None: what fits in a quarter of it
 
     def source_tokens(self, config: Config) -> int:
         """An encoder reads a source whole, so a step must have room for the longest."""
@@ -60,17 +61,23 @@ class Capacity:
     def pages_in(self, free: int, page_bytes: int, context: int) -> int:
         return self.pages or max(1, min(free // 2 // page_bytes, self.outputs * pages_for(context)))
 
+    def slots_in(self, free: int, slot_bytes: int) -> int:
+        return (self.slots or max(1, min(free // 4 // slot_bytes, 4 * self.outputs))) if slot_bytes else 0
+
 
 class Runner(ABC):
     """Holds a network's weights, buffers and pages on one device. One thread calls it at a time."""
 
     pages: int
     page_bytes: int
+    slots: int  # 0 for a network with no recurrent state
+    slot_bytes: int
     weight_bytes: int
     lanes = 1  # how many threads may call `read` at once, each with `alone`
 
     def __init__(self, config: Config, capacity: Capacity) -> None:
         self.config, self.capacity, self.step_tokens = config, capacity, capacity.tokens
+        self.grows = config.generates and any(isinstance(each, AttentionConfig) for each in config.mixers)  # in pages
         if not config.generates:  # it must hold the longest passage, and only BART needs pages, for one step
             rows = config.context if config.image else max(capacity.tokens, config.context)
             self.capacity = Capacity(rows, rows, pages_for(rows) + MAX_PASSAGES)
@@ -121,7 +128,9 @@ class Runner(ABC):
     def _check(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> None:
         """Kernels trust every index. The engine has refused users' mistakes by now, so a failure here is a bug."""
         config, capacity = self.config, self.capacity
-        self._check_segments(segments, config.vocabulary, capacity.tokens, paged=config.generates)
+        self._check_segments(segments, config.vocabulary, capacity.tokens, paged=self.grows)
+        if self.slots:
+            self._check_stops(segments)
         if config.encoder:
             recalled = {id(segment.source): segment.source for segment in segments}.values()
             if not all(each and 0 < len(each.tokens) <= len(each.pages) * PAGE for each in recalled):
@@ -152,6 +161,14 @@ class Runner(ABC):
             raise ValueError("a step is past the runner's capacity, or has tokens out of range")
         self._check_pages([segment.pages for segment in segments])
 
+    def _check_stops(self, segments: Sequence[Segment]) -> None:
+        for ids, _, start, _, _, stops in segments:
+            if not (stops and stops[0].position == start and stops[-1].position == start + len(ids)):
+                raise ValueError("a segment lacks a stop at one of its ends")
+            for (begin, source), (end, target) in pairwise(stops):
+                if not (begin < end and EMPTY <= source < self.slots and 0 <= target < self.slots):
+                    raise ValueError("a segment's stops are out of order or out of range")
+
     def _check_pages(self, tables: Sequence[Sequence[int]]) -> None:
         if max(map(len, tables)) > pages_for(self.config.context) or not _within([*chain(*tables)], self.pages):
             raise ValueError("a segment's pages are out of range")
@@ -175,6 +192,14 @@ def page_columns(nodes: Sequence[Node], config: Config, width: Callable[[KeyValu
             columns[state] = slice(start, start + width(state))
             ends[node.op] += width(state)
     return columns
+
+
+def slot_columns(nodes: Sequence[Node], width: Callable[[Recurrent], int]) -> dict[Recurrent, slice]:
+    """The same for a slot."""
+    states = [node.arguments.get("state") for node in nodes if node.extent == "tokens"]
+    recurrent = [state for state in states if isinstance(state, Recurrent)]
+    ends = pairwise(accumulate(map(width, recurrent), initial=0))
+    return {state: slice(*own) for state, own in zip(recurrent, ends, strict=True)}
 
 
 def _within(indices: Sequence[int], count: int) -> bool:

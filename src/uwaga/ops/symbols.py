@@ -51,6 +51,10 @@ class Symbol:
                 shape = (2 * len(arguments["frequencies"]),)
             case "remember":
                 shape = (0,)  # it lies in the pages
+            case "blend":
+                shape = (len(arguments["shares"]) * self.width,)
+            case "lstm":
+                shape = (self.width // 4,)
             case "regroup":
                 extent, parts = arguments["grouping"].picks.shape
                 shape = (self.width * (1 if arguments["grouping"].mean else parts),)

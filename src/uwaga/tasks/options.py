@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from typing import Any, NamedTuple, TypedDict
 
+from uwaga.config import ENDLESS
 from uwaga.engine import Rules, Sampling
 from uwaga.engine.sampling import MAX_BEAMS
 from uwaga.errors import UwagaError, real, whole
@@ -12,6 +13,7 @@ from uwaga.ops.batch import PAGE
 from uwaga.tasks.prompts import Reader
 
 MAX_STOPS, LONGEST_STOP = 256, 1024
+ENDLESS_REPLY = 2048  # tokens, where no context would ever end a text that goes round in circles
 THEIR_NAMES = {
     "max_new_tokens": "max_tokens",
     "stop_strings": "stop",
@@ -141,8 +143,9 @@ class Defaults:
         stops, stop_ids = self._stop_conditions(values.get("stop"))
         if not isinstance(given.get("ignore_eos", False), bool):
             raise UwagaError(f"ignore_eos must be True or False, not {given['ignore_eos']!r:.60}")
+        unasked = ENDLESS_REPLY if self._reader.context == ENDLESS else self._reader.context
         sampling = Sampling(
-            max_tokens=whole("max_tokens", values.get("max_tokens", self._reader.context), 1),
+            max_tokens=whole("max_tokens", values.get("max_tokens", unasked), 1),
             temperature=real("temperature", values.get("temperature", 1), 0) if sampled else 0.0,
             top_k=min(whole("top_k", values.get("top_k", 0), 0), self._reader.vocabulary),
             top_p=real("top_p", values.get("top_p", 1), 0, 1),

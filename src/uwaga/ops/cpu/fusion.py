@@ -1,7 +1,8 @@
 """Folds recorded ops into their neighbours, so that values pass between them in registers.
 
 A node absorbs an input that nothing else reads by taking over its op and arguments. Afterwards a "linear" may also
-have the arguments norm, activation, gated, factor and residual, and an "attend" may have turn.
+have the arguments norm, activation, gated, factor and residual, and an "attend" may have turn, and a "dispatch"
+residual.
 """
 
 from collections import Counter
@@ -35,7 +36,7 @@ def _absorb(result: Node) -> None:
         return only(symbol, "linear") and not symbol.node.arguments.keys() & EPILOGUE[EPILOGUE.index(step) :]
 
     def absorb(node: Node, source: Symbol, **extra: Any) -> None:
-        node.op, node.arguments = "linear", source.node.arguments | extra
+        node.op, node.arguments = source.node.op, source.node.arguments | extra
 
     for node in nodes:
         x: Any = node.arguments.get("x")
@@ -48,6 +49,8 @@ def _absorb(result: Node) -> None:
             case "scale" if open_for(x, "factor"):
                 absorb(node, x, factor=node.arguments["factor"])
             case "add" if open_for(other, "residual"):
+                absorb(node, other, residual=x)
+            case "add" if only(other, "dispatch") and "residual" not in other.node.arguments:
                 absorb(node, other, residual=x)
             case "multiply" if (
                 only(x, "activate") and readers[other.node] == 2 and _gates(x.node.arguments["x"], other)
@@ -77,7 +80,7 @@ def _gather_early(result: Node) -> None:
     for gather in [node for node in nodes if node.op == "gather" and node.width == node.arguments["x"].node.width]:
         moved, rows = [gather], gather.arguments["rows"]
         for node in reversed(nodes):
-            if node.op in ("linear", "norm") and readers[node] and readers[node].issubset(moved):
+            if node.op in ("linear", "norm", "dispatch") and readers[node] and readers[node].issubset(moved):
                 moved.append(node)
         for node in moved[1:]:
             node.extent = gather.extent

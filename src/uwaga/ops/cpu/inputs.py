@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from uwaga.config import Config
-from uwaga.ops.batch import Segment, Windows, flatten, pages_for
+from uwaga.ops.batch import Segment, Windows, flatten, pages_for, transitions
 from uwaga.ops.cpu.layout import Sequences, round_up
 from uwaga.ops.cpu.memory import Arena, Array
 from uwaga.ops.cpu.target import ROWS
@@ -45,6 +45,7 @@ class Inputs:
             )
         self.sequences = {extent: sequences(extent) for extent in ("tokens", "source")}
         self.recalls = sequences("tokens")  # the decoder's rows, with their sources' pages
+        self.reads, self.writes = cells(capacity.tokens), cells(capacity.tokens)  # each row's slots
 
     def extent(self, name: str | int) -> Extent:
         """A step has one image at most, so a number of rows for each is constant."""
@@ -63,6 +64,9 @@ class Inputs:
         outputs = last_rows if outputs is None else outputs
         self.extents["outputs"].rows[0] = len(outputs)
         self.indices["outputs", "outputs"][: len(outputs)] = outputs
+        if segments[0].stops:
+            reads, writes = transitions(segments)
+            self.reads[: len(reads)], self.writes[: len(writes)] = reads, writes
         if segments[0].source:
             runs: list[tuple[int, Segment]] = []  # the beams of a request are one run, and read its source once
             for segment in segments:

@@ -12,14 +12,18 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from uwaga.ops.cpu.target import LANES
+
 Pointer: TypeAlias = Any
 Rows: TypeAlias = Any  # a NumPy array of two dimensions outside a kernel, and a `Matrix` inside
 
 BFLOAT16 = np.uint16  # NumPy has no bfloat16, so its bits stand in
 CELL = 16  # int64s from one counter that threads share to the next, so that none shares a cache line
-ENTRY = 48  # int64s in a tape's entry: a kernel's address, then its arguments
+ENTRY = 56  # int64s in a tape's entry: a kernel's address, then its arguments
 BLOCK = 64  # int8 values are mixed by a Hadamard transform of this size, which spreads outliers thin
 GROUP = 256  # int8 activations share one scale in each group of this many, so no other token can move it
+STRIPE = 4 * LANES  # channels that a recurrence takes at once. A state is laid out as [stripes, depth, STRIPE]
+CHUNK = 32  # tokens from one state that training keeps to the next
 
 
 class Share(NamedTuple):
@@ -60,6 +64,8 @@ class Act(IntEnum):
     silu = 4
     tanh = 5
     rough_gelu = 6  # within 2e-4 of gelu, for a result that is about to be rounded more than that
+    sigmoid = 7
+    relu_squared = 8
 
 
 class Epilogue(NamedTuple):
@@ -118,6 +124,54 @@ class Work(NamedTuple):
     values: Rows
     turns: Rows  # null for no rotation
     scoring: Scoring
+
+
+class Carry(NamedTuple):
+    """One layer's columns of the slots, and the slot that each row reads and writes. Row EMPTY holds zeros."""
+
+    slots: Rows
+    reads: Pointer
+    writes: Pointer
+    depth: int
+
+
+class Feedback(NamedTuple):
+    """The plain product that an LSTM repeats, with a row of scratch for each sequence."""
+
+    weight: Panels
+    width: int
+    norm: Norm
+    then: Epilogue
+    staged: Rows
+    sums: Rows
+
+
+class Cells(NamedTuple):
+    """An LSTM's values for each token. A slot has the output and then the cell."""
+
+    carry: Carry  # with no reads or writes, each sequence starts from zeros and leaves nothing
+    own: Rows  # the token's own part of the gates
+    gates: Rows  # after their activations
+    held: Rows
+    hidden: Rows
+
+
+class Slopes(NamedTuple):
+    """The same, going back. Those that a neighbour reads have zeros in row EMPTY."""
+
+    gates: Rows
+    held: Rows
+    to_hidden: Rows
+    to_held: Rows  # of the cell before
+    to_own: Rows
+
+
+class Routes(NamedTuple):
+    """Each row has a copy for each expert that it chose, and the copies are sorted by expert."""
+
+    places: Rows  # [rows, chosen]
+    weights: Rows
+    starts: Pointer  # [experts + 1]
 
 
 class Setting(IntEnum):

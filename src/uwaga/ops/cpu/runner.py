@@ -11,19 +11,19 @@ from torch import Tensor, nn
 from uwaga import machine
 from uwaga.config import Config, Precision
 from uwaga.ops import symbols
-from uwaga.ops.batch import PAGE, KeyValues, Segment
+from uwaga.ops.batch import PAGE, KeyValues, Recurrent, Segment
 from uwaga.ops.cpu.choosing import Chooser
 from uwaga.ops.cpu.fusion import fuse
 from uwaga.ops.cpu.inputs import Inputs
 from uwaga.ops.cpu.launch import Launch
-from uwaga.ops.cpu.layout import Cache, Copies, round_up
+from uwaga.ops.cpu.layout import STRIPE, Cache, Copies, round_up
 from uwaga.ops.cpu.lowering import Lowering, Program
 from uwaga.ops.cpu.memory import Arena, Array
 from uwaga.ops.cpu.target import PANEL, TARGET
 from uwaga.ops.cpu.threads import FINE, Tape
 from uwaga.ops.cpu.weights import CACHE_TYPES, WEIGHT_TYPES, PackedWeights
 from uwaga.ops.passages import Layout, Output
-from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns, recorded
+from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns, recorded, slot_columns
 
 log = logging.getLogger("uwaga")
 
@@ -48,12 +48,13 @@ class CpuRunner(Runner):
         nodes = [node for graph in graphs.values() for node in graph]
         needed = sum(each.numel() for each in network.parameters()) * np.dtype(WEIGHT_TYPES[precision]).itemsize
         caches = self._make_pool(nodes, precision, needed)
+        slots = self._make_slots(nodes, needed)
         weights = self._weights = PackedWeights(network, Arena(), threads)
         capacity = self.capacity
 
         def lower(workers: int) -> Lane:
             inputs = Inputs(config, capacity)
-            lowering = partial(Lowering, inputs, caches, weights, precision, workers)
+            lowering = partial(Lowering, inputs, caches, slots, weights, precision, workers)
             return inputs, {name: lowering().lower(graph, config.generates, smooths) for name, graph in graphs.items()}
 
         self._inputs, self._programs = lower(threads)
@@ -86,7 +87,7 @@ class CpuRunner(Runner):
         self.page_bytes, free = width * dtype.itemsize, machine.free_memory()
         way_out = "choose a smaller model" + ("" if precision == "int8" else ', or the precision "int8"')
         machine.require_memory(f"in {precision}, the model", weight_bytes + self.page_bytes, free, way_out)
-        self.pages = self.capacity.pages_in(free - weight_bytes, self.page_bytes, self.config.context)
+        self.pages = self.capacity.pages_in(free - weight_bytes, self.page_bytes, self.config.context if columns else 1)
         cache = f"a cache of {self.pages * PAGE:,} tokens"
         machine.require_memory(cache, self.pages * self.page_bytes, free - weight_bytes, "lower cache_tokens")
         self._pool = Arena().zeros(dtype, self.pages, width)
@@ -94,6 +95,14 @@ class CpuRunner(Runner):
             state: Cache(self._pool[:, own], state.heads, state.size, round_up(state.size, PANEL))
             for state, own in columns.items()
         }
+
+    def _make_slots(self, nodes: list[symbols.Node], weight_bytes: int) -> dict[Recurrent, Array]:
+        columns = slot_columns(nodes, lambda state: state.depth * round_up(state.width, STRIPE))
+        width, free = max((each.stop for each in columns.values()), default=0), machine.free_memory() - weight_bytes
+        self.slot_bytes, self.slots = 4 * width, self.capacity.slots_in(free, 4 * width)
+        machine.require_memory(f"{self.slots:,} states", self.slots * self.slot_bytes, free, "lower cache_states")
+        pool = Arena().zeros(np.float32, 1 + self.slots, width)[1:]  # kernels find the empty slot before the first
+        return {state: pool[:, own] for state, own in columns.items()}
 
     def load(self, weights: Weights) -> None:
         self._weights.load(weights)

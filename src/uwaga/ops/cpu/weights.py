@@ -1,7 +1,8 @@
 """A network's weights as the kernels hold them. Room is set aside while a tape is built, and filled by `load`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import torch
@@ -29,24 +30,32 @@ CACHE_TYPES: dict[Precision, DTypeLike] = {"float32": np.float32, "bfloat16": BF
 class Packed:
     panels: Panels
     width: int
+    rows: int  # in each run
+    runs: int
     smoothing: Array = field(default_factory=absent)  # what each column was multiplied by
     power: float = 1.0
     smoothed: Norm | None = None  # the norm before it, whose output is divided by the same
 
+    def run(self, index: int) -> Panels:
+        data, scales = (np.split(each, self.runs)[index] for each in self.panels[:2])
+        return self.panels._replace(data=data, scales=scales)
+
 
 class PackedWeights:
     def __init__(self, network: nn.Module, arena: Arena, threads: int) -> None:
-        self._names = {parameter: name for name, parameter in network.named_parameters()}
+        self._names: dict[Tensor, str] = {parameter: name for name, parameter in network.named_parameters()}
         self._arena, self._threads = arena, threads
         self._vectors: dict[
             tuple[str, int, int], tuple[Array, Callable[[Array], Array]]
         ] = {}  # with how each is laid out
-        self._matrices: dict[str, Packed] = {}
+        self._matrices: dict[tuple[str, ...], Packed] = {}  # by the names of those that it holds
+        self._terms: list[tuple[Array, Callable[..., Tensor], list[str]]] = []
 
     @property
     def bytes(self) -> int:
         matrices = sum(each.panels.data.nbytes + each.panels.scales.nbytes for each in self._matrices.values())
-        return int(matrices) + sum(array.nbytes for array, _ in self._vectors.values())
+        arrays = [each[0] for each in self._vectors.values()] + [each[0] for each in self._terms]
+        return int(matrices) + sum(array.nbytes for array in arrays)
 
     def vector(self, parameter: Tensor | None, gated: int = 0, for_matrix: Tensor | None = None) -> Array:
         """float32, padded with zeros to whole blocks. A gated product's bias is in the order of its panels.
@@ -55,7 +64,7 @@ class PackedWeights:
         """
         if parameter is None:
             return absent()
-        if (key := (self._names[parameter], gated, id(for_matrix))) not in self._vectors:  # type: ignore[index]
+        if (key := (self._names[parameter], gated, id(for_matrix))) not in self._vectors:
             array = self._arena.zeros(np.float32, round_up(parameter.numel() + 2 * LANES * bool(gated), BLOCK))
             self._vectors[key] = array, _interleave_gates if gated else np.ravel
         return self._vectors[key][0]
@@ -66,21 +75,31 @@ class PackedWeights:
 
     def biases(self, table: Tensor, buckets: Array) -> Array:
         """[heads, buckets]: the table's row for each bucket in turn, so that a kernel looks none up. -1 hides a key."""
-        if (key := (self._names[table], 0, 0)) not in self._vectors:  # type: ignore[index]
+        if (key := (self._names[table], 0, 0)) not in self._vectors:
             array = self._arena.zeros(np.float32, table.shape[1] * len(buckets))
             self._vectors[key] = array, lambda rows: np.where(buckets < 0, -np.inf, rows.T[:, buckets]).ravel()
         return self._vectors[key][0].reshape(table.shape[1], -1)
 
+    def terms(self, function: Callable[..., Tensor], parameters: Sequence[Tensor]) -> Array:
+        """A function of some small parameters, in float32."""
+        shape = function(*(torch.zeros(each.shape, device="cpu") for each in parameters)).shape
+        self._terms.append((self._arena.zeros(np.float32, *shape), function, [self._names[p] for p in parameters]))
+        return self._terms[-1][0]
+
     def matrix(self, parameter: Tensor, precision: Precision, gated: int = 0) -> Packed:
         """Held once, however many ops read it."""
-        name = self._names[parameter]  # type: ignore[index]
+        return self.bank([parameter], precision, gated)
+
+    def bank(self, parameters: Sequence[Tensor], precision: Precision, gated: int = 0, cuts: int = 1) -> Packed:
+        """Matrices of one shape, each cut into equal runs of rows. Each run starts the next panel."""
+        name = tuple(self._names[each] for each in parameters)
         if name not in self._matrices:
-            (channels, width), dtype = parameter.shape, WEIGHT_TYPES[precision]
+            (rows, width), dtype = parameters[0].shape, WEIGHT_TYPES[precision]
             inputs = round_up(width, BLOCK if precision == "int8" else 2 if precision == "bfloat16" else 1)
-            channels = 2 * round_up(gated, LANES) if gated else round_up(channels, PANEL)
+            channels = len(name) * cuts * (2 * round_up(gated, LANES) if gated else round_up(rows // cuts, PANEL))
             data = self._arena.zeros(dtype, channels // PANEL, inputs * PANEL)
             scales = self._arena.zeros(np.float32, channels) if precision == "int8" else absent()
-            self._matrices[name] = Packed(Panels(data, scales, inputs, gated), width)
+            self._matrices[name] = Packed(Panels(data, scales, inputs, gated), width, rows // cuts, len(name) * cuts)
         return self._matrices[name]
 
     def smooth(self, parameter: Tensor, gated: int, power: float) -> None:
@@ -93,21 +112,26 @@ class PackedWeights:
 
     def load(self, weights: Weights) -> None:
         for (name, _, _), (array, arrange) in self._vectors.items():
-            values = arrange(np.concatenate([block.float().numpy() for block in weights(name)]))
+            values = arrange(_whole(weights, name))
             array[: len(values)] = values
+        for array, function, names in self._terms:
+            array[:] = function(*(torch.from_numpy(_whole(weights, name)) for name in names)).numpy()
         widest = round_up(max(packed.width for packed in self._matrices.values()), BLOCK) + APART
         scratch = Arena(huge=False).rows(np.float32, 3 * self._threads, widest).reshape(3, self._threads, widest)
         with progress("Loading weights", self.bytes, "B") as advance:
-            for name, packed in self._matrices.items():
+            for members, packed in self._matrices.items():
                 if packed.smoothed:
                     _move_gains(packed.smoothed, packed)
                 first = 0
-                for block in weights(name):
-                    self._pack(block, first, packed, scratch)
-                    first += len(block)
+                for block in chain.from_iterable(map(weights, members)):
+                    while len(block):
+                        run, within = divmod(first, packed.rows)
+                        piece, block = block[: packed.rows - within], block[packed.rows - within :]
+                        self._pack(piece, within, packed.run(run), packed.smoothing, scratch)
+                        first += len(piece)
                 advance(packed.panels.data.nbytes)
 
-    def _pack(self, block: Tensor, first: int, packed: Packed, scratch: Array) -> None:
+    def _pack(self, block: Tensor, first: int, weight: Panels, smoothing: Array, scratch: Array) -> None:
         source = block.view(torch.uint16).numpy() if block.dtype == torch.bfloat16 else block.float().numpy()
         launch = Launch(
             "packing.pack",
@@ -115,13 +139,17 @@ class PackedWeights:
             shape=source.shape,
             strides=tuple(stride // source.itemsize for stride in source.strides),
             first=first,
-            smoothing=packed.smoothing,
-            weight=packed.panels,
+            smoothing=smoothing,
+            weight=weight,
             copies=scratch[0].view(source.dtype),
             floats=scratch[1],
-            packed=scratch[2].view(packed.panels.data.dtype),
+            packed=scratch[2].view(weight.data.dtype),
         )
         Tape([launch]).replay(self._threads, self._threads)
+
+
+def _whole(weights: Weights, name: str) -> Array:
+    return np.concatenate([block.float().numpy() for block in weights(name)])
 
 
 def _interleave_gates(bias: Array) -> Array:

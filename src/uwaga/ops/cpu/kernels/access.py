@@ -146,3 +146,18 @@ def store_in_words(_: Any, pointer: Any, place: Any, vector: Any) -> Any:
         write(builder, at, builder.select(builder.icmp_signed("==", place, I64(0)), bits, second))
 
     return emits(types.void(pointer, types.int64, vector), emit)
+
+
+@intrinsic(prefer_literal=True)
+def load_from_words(_: Any, pointer: Any, place: Any, lanes: Any) -> Any:
+    """Element number `place` of each of some words."""
+    kind = VectorType(F32, lanes.literal_value)
+
+    def emit(builder: Any, at: Any, place: Any, _: Any) -> Any:
+        bits = read(builder, at, words := ir.VectorType(I32, kind.lanes))
+        if pointer.dtype != types.float32:
+            first, second = builder.shl(bits, words(16)), builder.and_(bits, words(-1 << 16))
+            bits = builder.select(builder.icmp_signed("==", place, I64(0)), first, second)
+        return builder.bitcast(bits, kind.ir)
+
+    return emits(kind(pointer, types.int64, lanes), emit)

@@ -17,6 +17,7 @@ from uwaga.ops.cpu.kernels.pointers import (
     portion,
     present,
     row,
+    rows_from,
 )
 from uwaga.ops.cpu.kernels.tiles import STEP, SUMS, Tile, accumulate, on_tile, store_tile
 from uwaga.ops.cpu.kernels.vectors import (
@@ -167,7 +168,7 @@ def _attend_tile(
 
 @device
 def _own(scratch: Matrix, share: Share) -> Matrix:
-    return Matrix(row(scratch, share.worker * ROWS), scratch.stride, scratch.width)
+    return rows_from(scratch, share.worker * ROWS)
 
 
 @device

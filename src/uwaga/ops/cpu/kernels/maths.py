@@ -30,6 +30,8 @@ def activate(x: Vector, activation: int) -> Vector:
         return x
     if activation == Act.relu:
         return where(x < 0, 0, x)
+    if activation == Act.relu_squared:
+        return where(x < 0, 0, x * x)
     if activation == Act.rough_gelu:  # x P(Z < x), by an odd polynomial that reaches 0 and 1 at -3.9 and 3.9
         inner = where(x < 3.9, where(x > -3.9, x, -3.9), 3.9)
         square = inner * inner
@@ -46,4 +48,15 @@ def activate(x: Vector, activation: int) -> Vector:
         return where(x < 0, fall - 1, 1 - fall) / (1 + fall)
     gate = x * fma(x * x, TANH_SLOPE * 0.044715, TANH_SLOPE) if activation == Act.gelu_tanh else x
     exponent = gate * -LOG2_E
-    return x / (1 + exp2(where(exponent > 100, 100, exponent)))  # both of the rest are x * sigmoid(gate)
+    below = 1 + exp2(where(exponent > 100, 100, exponent))
+    return 1 / below if activation == Act.sigmoid else x / below  # both of the rest are x * sigmoid(gate)
+
+
+@device
+def softplus(x: Vector) -> Vector:
+    """relu(x) + log(1 + exp(-|x|)), where log(1 + e) is 2 artanh(e / (2 + e))."""
+    fall = exp2(magnitude(x) * -LOG2_E)
+    ratio = fall / (2 + fall)
+    square = ratio * ratio
+    series = fma(fma(fma(fma(square, 2 / 13, 2 / 11), square, 2 / 9), square, 2 / 7), square, 2 / 5)
+    return fma(fma(fma(series, square, 2 / 3), square, 2), ratio, where(x < 0, 0, x))

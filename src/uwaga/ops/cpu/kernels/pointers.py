@@ -125,6 +125,11 @@ def row(matrix: Matrix, index: int) -> Pointer:
 
 
 @device
+def rows_from(matrix: Matrix, index: int) -> Matrix:
+    return Matrix(row(matrix, index), matrix.stride, matrix.width)
+
+
+@device
 def portion(share: Share, jobs: int) -> tuple[int, int]:
     """Where this call's run of the jobs begins and ends."""
     return jobs * share.part // share.parts, jobs * (share.part + 1) // share.parts

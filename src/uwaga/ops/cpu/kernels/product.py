@@ -102,8 +102,13 @@ def _prefetch_panels_worth(floats: Pointer, at: int) -> None:
 
 @device
 def product(share: Share, rows: Pointer, x: Matrix, weight: Panels, then: Epilogue, out: Matrix) -> None:
+    multiply(share, rows[0], x, weight, then, out)
+
+
+@device
+def multiply(share: Share, rows: int, x: Matrix, weight: Panels, then: Epilogue, out: Matrix) -> None:
     """Each job is one panel times one band of rows."""
-    sums, tiles = local_floats(SUMS), (rows[0] + ROWS - 1) // ROWS
+    sums, tiles = local_floats(SUMS), (rows + ROWS - 1) // ROWS
     panels = _panels(weight, out)
     most = max(4, BAND * per_word(x.data) // (4 * ROWS * x.stride))
     bands = (tiles + most - 1) // most
@@ -114,7 +119,7 @@ def product(share: Share, rows: Pointer, x: Matrix, weight: Panels, then: Epilog
         weights, pace = row(weight.data, panel), (STEP + last - first - 1) // (last - first)
         ahead = as_bytes(weights) + AHEAD if last - first == 1 else as_bytes(row(weight.data, panel + 1))
         for tile in range(first, last):
-            count = min(ROWS, rows[0] - tile * ROWS)
+            count = min(ROWS, rows - tile * ROWS)
             _multiply(count, row(x, tile * ROWS), x.stride, weights, weight.inputs, ahead, pace, sums)
             _finish(sums, tile * ROWS, count, weight, panel, then, out)
             ahead = ahead + pace * LINES * (weight.inputs // per_word(weights))
@@ -124,15 +129,18 @@ def product(share: Share, rows: Pointer, x: Matrix, weight: Panels, then: Epilog
 def one_row(
     share: Share, rows: Pointer, x: Matrix, norm: Norm, scratch: Matrix, weight: Panels, then: Epilogue, out: Matrix
 ) -> None:
-    """Staging and product together, for at most one row: each thread stages it sooner than it could wait for it.
+    """Staging and product together, for at most one row: each thread stages it sooner than it could wait for it."""
+    if rows[0]:
+        write_row(row(scratch, share.worker), weight.inputs, x.data, x.width, norm)
+        multiply_one(share, row(scratch, share.worker), weight, then, out)
 
-    Memory is the limit here, and delivers more to two streams than to one, so two distant panels go at once.
-    """
-    sums, staged = local_floats(SUMS), row(scratch, share.worker)
-    first, last = portion(share, rows[0] * _panels(weight, out))
+
+@device
+def multiply_one(share: Share, staged: Pointer, weight: Panels, then: Epilogue, out: Matrix) -> None:
+    """Memory is the limit here, and delivers more to two streams than to one, so two distant panels go at once."""
+    sums = local_floats(SUMS)
+    first, last = portion(share, _panels(weight, out))
     half = (last - first + 1) // 2
-    if half:
-        write_row(staged, weight.inputs, x.data, x.width, norm)
     for panel in range(first, first + half):
         weights, twin = row(weight.data, panel), half if panel + half < last else 0
         for at in (panel * PANEL, (panel + twin) * PANEL):
