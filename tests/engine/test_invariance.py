@@ -6,16 +6,19 @@ from functools import partial
 import pytest
 
 import uwaga
-from tests.support import PRECISIONS, random_ids, reference
+from tests.support import PRECISIONS, VOCABULARY, random_ids, reference
 
 PROMPT, SHORT = random_ids(70), [5, 6]
 OTHERS = [random_ids(length, seed=length) for length in (1, 31, 32, 33, 40, 64, 90, 97)]
 SAMPLED = {"max_tokens": 60, "temperature": 0.9, "top_p": 0.95, "repetition_penalty": 1.1, "seed": 7}
 
 
-@pytest.fixture(scope="module", params=["gpt2", "llama", "mistral"])
+@pytest.fixture(scope="module", params=["gpt2", "llama", "mistral", "mamba", "rwkv", "jamba", "lstm"])
 def saved(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
+    if request.param == "lstm":
+        uwaga.create("lstm", vocabulary=VOCABULARY, width=50, layers=2).save(folder)
+        return folder
     reference(request.param, **{"sliding_window": 37} if request.param == "mistral" else {}).save_pretrained(folder)
     return folder
 
@@ -48,10 +51,18 @@ def test_a_seeded_sample_alone_batched_cached_and_forked(load):
 
 
 def test_preempted(load):
-    tight = load(cache_tokens=224)
+    tight = load(cache_tokens=224, cache_states=None if load().engine.runner.grows else 4)
     assert tight.generate(OTHERS, n=2, **SAMPLED) == load().generate(OTHERS, n=2, **SAMPLED)
     assert tight.engine.scheduler.counters.preemptions > 0
     assert tight.engine.scheduler.pool.in_use == 0
+
+
+def test_beams_score_as_their_texts_do_alone(load):
+    model = load()
+    found = model.generate([SHORT, PROMPT], beams=4, n=4, max_tokens=40)[1]
+    assert found == load(step_tokens=3).generate(PROMPT, beams=4, n=4, max_tokens=40)
+    for beam in found:
+        assert model.score(PROMPT + beam.tokens)[len(PROMPT) - 1 :] == pytest.approx(beam.logprobs, abs=1e-5)
 
 
 def test_many_callers_on_two_models(load):

@@ -13,7 +13,8 @@ from uwaga.config import AlibiPositions, Config, FeedForwardConfig
 from uwaga.engine import BeamSearch, Engine, Generation, Sampling, Scoring
 from uwaga.engine.pages import PagePool
 from uwaga.engine.sampling import uniform
-from uwaga.ops.batch import PAGE
+from uwaga.engine.slots import slots_for
+from uwaga.ops.batch import EMPTY, PAGE, transitions
 from uwaga.ops.runner import Capacity, Choice, Runner
 
 
@@ -27,26 +28,35 @@ def ranking(history):
 
 
 class Ledger(Runner):
-    """Keeps tokens where keys and values would be. Each answer depends on all that it reads back from the pages."""
+    """Keeps tokens where keys and values would be. Each answer depends on all that it reads back from the pages.
 
-    def __init__(self, capacity, encoder=False):
+    With slots, a recurrent state is all the tokens so far.
+    """
+
+    def __init__(self, capacity, encoder=False, grows=True):
         config = Config(5, 1, 1000, (), FeedForwardConfig(1), AlibiPositions())
         super().__init__(replace(config, encoder=config if encoder else None), capacity)
         self.pages, self.page_bytes = capacity.pages, 100 << 20
-        self.slots = [[None] * PAGE for _ in range(self.pages)]
+        self.slots, self.slot_bytes, self.grows = capacity.slots or 0, 1, grows
+        self.cells, self.states = [[None] * PAGE for _ in range(self.pages)], {EMPTY: []}
 
     def _step(self, segments, draws, sources):
         written = [
             (s.pages[at // PAGE], at % PAGE, token)
-            for s in (*sources, *segments)
+            for s in (*sources, *segments * self.grows)
             for at, token in enumerate(s.tokens, s.start)
         ]
         assert len({place[:2] for place in written}) == len(written)
         for page, slot, token in written:
-            self.slots[page][slot:] = [token] + [None] * (PAGE - slot - 1)
+            self.cells[page][slot:] = [token] + [None] * (PAGE - slot - 1)
         histories = []
         for segment in segments:
             source, known = self.read(segment.source) if segment.source else [], self.read(segment)
+            if self.slots:
+                for token, read, write in zip(segment.tokens, *transitions([segment]), strict=True):
+                    self.states[write] = state = [*self.states[read], token]
+                assert state == known or not self.grows
+                known = state
             histories += [source + known[: at + 1] for at in range(len(known) - segment.outputs, len(known))]
         pairs = zip(histories, draws, strict=True)
         return [
@@ -59,10 +69,10 @@ class Ledger(Runner):
         ]
 
     def read(self, segment):
-        return [token for page in segment.pages for token in self.slots[page]][: segment.start + len(segment.tokens)]
+        return [token for page in segment.pages for token in self.cells[page]][: segment.start + len(segment.tokens)]
 
     def copy_page(self, source, target, slots):
-        self.slots[target] = self.slots[source][:slots] + [None] * (PAGE - slots)
+        self.cells[target] = self.cells[source][:slots] + [None] * (PAGE - slots)
 
     def logits(self, rows):
         raise NotImplementedError
@@ -102,16 +112,18 @@ EVENTS = st.one_of(
 )
 
 
-@settings(max_examples=250)
+@settings(max_examples=600)
 @given(
     events=st.lists(EVENTS, min_size=5, max_size=25),
     capacity=st.builds(
         Capacity, st.sampled_from([3, 33, 200]), st.sampled_from([2, 16]), st.sampled_from([4, 5, 8, 30])
     ),
     encoder=st.booleans(),
+    slots=st.sampled_from([None, None, None, 1, 2, 4, 6, 9, 40]),
+    attends=st.booleans(),
 )
-def test_every_request_ends_right_and_no_page_leaks(events, capacity, encoder):
-    engine, wanted = Engine(Ledger(capacity, encoder)), []
+def test_every_request_ends_right_and_nothing_leaks(events, capacity, encoder, slots, attends):
+    engine, wanted = Engine(Ledger(replace(capacity, slots=slots), encoder, attends or not slots)), []
     scheduler, pool = engine.scheduler, engine.scheduler.pool
 
     def step():
@@ -120,10 +132,13 @@ def test_every_request_ends_right_and_no_page_leaks(events, capacity, encoder):
         held += [page for sequence in scheduler.running if sequence.source for page in sequence.source.pages]
         assert [pool.holders(page) for page in range(pool.size)] == [held.count(page) for page in range(pool.size)]
         assert pool.available + pool.in_use == pool.size
+        if slots:
+            held = [slot for each in scheduler.running for strand in each.strands for _, slot in strand.stops]
+            assert [scheduler.slots.pool.holders(slot) for slot in range(slots)] == [*map(held.count, range(slots))]
         return busy
 
     def submit(sequences, results):
-        if sequences[0].longest <= engine.room:
+        if sequences[0].longest <= engine.room and slots_for(sequences[0]) <= (slots or 6):
             scheduler.waiting.append(sequences[0])
             wanted.extend(zip((each.future for each in sequences), results, strict=True))
 
@@ -156,6 +171,7 @@ def test_every_request_ends_right_and_no_page_leaks(events, capacity, encoder):
                 scheduler.restart()
     assert not all(step() for _ in range(150 * len(wanted) + 1)), "it never ended"
     assert (pool.in_use, pool.available) == (0, pool.size)
+    assert not slots or scheduler.slots.pool.available == slots
     for future, want in wanted:
         if not future.cancelled():
             result = future.result(0)
@@ -163,8 +179,9 @@ def test_every_request_ends_right_and_no_page_leaks(events, capacity, encoder):
             assert getattr(result, "tokens", result) == want
 
 
-def test_samples_compute_their_prompt_once():
-    engine = Engine(Ledger(Capacity(pages=30)))
+@pytest.mark.parametrize("slots", [None, 9])
+def test_samples_compute_their_prompt_once(slots):
+    engine = Engine(Ledger(Capacity(pages=30, slots=slots)))
     group = [Generation([1] * 100, Sampling(1, temperature=1.0), sample) for sample in range(4)]
     group[0].followers = group[1:]
     engine.submit(group[:1])
@@ -172,9 +189,29 @@ def test_samples_compute_their_prompt_once():
     assert engine.scheduler.counters.computed_tokens == 100 + 3
 
 
+@pytest.mark.parametrize("grows", [False, True])
+def test_a_state_is_reused_only_where_it_was_saved(grows):
+    engine = Engine(Ledger(Capacity(pages=60, slots=20), grows=grows))
+
+    def reused(prompt, count=1):
+        before = engine.scheduler.counters.reused_tokens
+        engine.submit([generation := Generation(prompt, Sampling(count, temperature=1.0))])
+        assert generation.future.result(10).tokens == expected(prompt, count, 0)
+        return engine.scheduler.counters.reused_tokens - before
+
+    shared = [1] * 75  # it ends within a page
+    assert [reused(shared + [ending] * 60) for ending in (2, 3, 4, 2)] == [0, 0, 64, 128]
+    assert reused(shared[:50]) == 0
+    assert reused([4] * 40, 100) == 0
+    assert reused([4] * 40 + expected([4] * 40, 100, 0) + [3]) == 128
+    assert reused([4] * 40 + expected([4] * 40, 80, 0)) == 32  # a reply keeps only its latest state
+
+
 def test_what_can_never_fit_is_refused():
     with pytest.raises(UwagaError, match=r"needs 65 tokens of cache.*holds 64"):
         Engine(Ledger(Capacity(pages=2))).submit([Generation([1] * 60, Sampling(6))])
+    with pytest.raises(UwagaError, match=r"needs 6 recurrent states.*holds 5"):
+        Engine(Ledger(Capacity(pages=9, slots=5))).submit([BeamSearch([1], Sampling(6, beams=3))])
 
 
 def test_a_failing_step_fails_its_requests_and_not_the_engine(monkeypatch):

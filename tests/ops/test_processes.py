@@ -32,6 +32,7 @@ def test_kernels_on_a_lesser_processor(isa):
     chosen = python("-c", "from uwaga.ops.cpu.target import TARGET as t; print(t.isa, t.multiplies_bfloat16)", **target)
     assert chosen.stdout.split() == [isa, "False"]
     python("-m", "pytest", "-qx", "tests/ops/test_kernels.py", "tests/ops/test_choosing.py", **target)
+    python("-m", "pytest", "-qx", "tests/ops/test_recurrences.py", "-k", "int8 or gradients", **target)
 
 
 def test_int8_says_when_it_saves_only_memory(tiny_folder):
