@@ -10,6 +10,7 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
 from uwaga.nn import Network
 
 SMOL, GPT2 = "HuggingFaceTB/SmolLM2-135M-Instruct", "openai-community/gpt2"
+GPT1, NEO = "openai-community/openai-gpt", "EleutherAI/gpt-neo-125m"
 T5_SMALL, FLAN, BART_CNN = "google-t5/t5-small", "google/flan-t5-small", "facebook/bart-large-cnn"
 ENGLISH = """The ferry left the harbour an hour late.
 Nobody could find the driver of the lorry.

@@ -8,7 +8,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import uwaga
-from tests.support import GPT2, SMOL, error
+from tests.support import GPT1, GPT2, NEO, SMOL, error
 from uwaga.checkpoint import Checkpoint
 from uwaga.text import read_tokenizer
 
@@ -26,9 +26,12 @@ four hours, in books that the museum did not want.
 """.replace("\n", " ").strip()
 
 
-@pytest.fixture(
-    scope="module", params=[SMOL, GPT2, pytest.param(SMOL.replace("135M", "360M"), marks=pytest.mark.large)]
-)
+LARGE = [pytest.param(name, marks=pytest.mark.large) for name in (SMOL.replace("135M", "360M"), GPT1, NEO)]
+MOST_KL = {"bfloat16": 0.0005, "int8": 0.0035}
+KNOWN_KL = {(NEO, "int8"): 0.03}  # the rows of its head share one large vector, which takes most of their 8 bits
+
+
+@pytest.fixture(scope="module", params=[SMOL, GPT2, *LARGE])
 def real(request):
     name, tokenizer = request.param, AutoTokenizer.from_pretrained(request.param)
     theirs, ids = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32), tokenizer(STORY).input_ids
@@ -42,8 +45,9 @@ def test_float32_equals_transformers(real):
     assert model.tokenizer.encode(STORY) == ids
     assert error(model.logits(ids), want) < 1e-4
     assert error(model.network(torch.tensor(ids)), want) < 1e-4
-    greedy = theirs.generate(torch.tensor([ids[:30]]), max_new_tokens=40, do_sample=False)[0, 30:]
-    assert model.generate(ids[:30], max_tokens=40).text == tokenizer.decode(greedy, skip_special_tokens=True)
+    greedy = theirs.generate(torch.tensor([ids[:30]]), max_new_tokens=40, do_sample=False)[0]
+    prompt, whole = (tokenizer.decode(each, skip_special_tokens=True) for each in (ids[:30], greedy))
+    assert prompt + model.generate(ids[:30], max_tokens=40).text == whole
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "int8"])
@@ -58,7 +62,7 @@ def test_lower_precision_stays_close_and_repeats_to_the_bit(real, precision):
         want = torch.func.functional_call(theirs, rounded, torch.tensor([ids])).logits[0]
     logits = uwaga.load(name, precision=precision).logits(ids)
     want, got = (each[len(ids) // 2 :].log_softmax(-1) for each in (want, logits))
-    assert (want.exp() * (want - got)).sum(-1).mean() < {"bfloat16": 0.0005, "int8": 0.0035}[precision]
+    assert (want.exp() * (want - got)).sum(-1).mean() < KNOWN_KL.get((name, precision), MOST_KL[precision])
     assert uwaga.load(name, precision=precision, threads=3, step_tokens=37).logits([ids[5:], ids])[1].equal(logits)
 
 

@@ -5,7 +5,7 @@ import json
 import pytest
 from transformers import AutoTokenizer, MarianTokenizer
 
-from tests.support import BART_CNN, ENGLISH, GERMAN, T5_SMALL, marian_folder
+from tests.support import BART_CNN, ENGLISH, GERMAN, GPT1, NEO, T5_SMALL, marian_folder
 from uwaga.checkpoint import files
 from uwaga.checkpoint.hub import locate
 from uwaga.text import TextStream, read_tokenizer
@@ -37,6 +37,21 @@ def test_published_files(name, marked, left_out):
     for text in [*TEXTS, marked]:
         assert ours.encode(text) == theirs(text).input_ids, text
     assert ours.decode(ours.encode(TEXTS[0])).lower() == TEXTS[0].lower()
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("left_out", [(), ("tokenizer.json",), ("tokenizer.json", "tokenizer_config.json")])
+@pytest.mark.parametrize("name", [GPT1, NEO])
+def test_a_decoders_files_encode_and_stream_from_any_token(name, left_out):
+    """GPT-1 marks the ends of words, so the space before a token depends on the one before it."""
+    ours, theirs = read(locate(name, weights=False), *left_out), AutoTokenizer.from_pretrained(name)
+    for text in TEXTS:
+        ids = ours.encode(text)
+        assert ids == theirs(text).input_ids, text
+        assert ours.decode(ids) == theirs.decode(ids, skip_special_tokens=True)
+        for cut in range(len(ids)):
+            stream, before = TextStream(ours, ids[:cut]), ours.decode(ids[:cut]).rstrip("\ufffd")
+            assert before + "".join(map(stream.push, ids[cut:])) == ours.decode(ids)
 
 
 @pytest.mark.parametrize("left_out", [None, "tokenizer.json"])

@@ -41,6 +41,11 @@ def test_an_end_in_the_middle_of_a_character(tokenizer):
     assert "".join(streamed(tokenizer, tokenizer.encode("🦊 한국")[:-1])) == "🦊 한"
 
 
+def test_a_prompt_that_ends_in_the_middle_of_a_character():
+    ids = BYTES.encode("żółw")
+    assert "".join(streamed(BYTES, ids[2:], ids[:2])) == "żółw"
+
+
 @pytest.mark.parametrize(
     ("text", "stops", "want"),
     [

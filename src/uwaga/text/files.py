@@ -49,10 +49,14 @@ def read_tokenizer(files: Files, family: str = "") -> Tokenizer | None:
     return None
 
 
-def _byte_pairs(files: Files, settings: Mapping[str, Any]) -> tokenizers.Tokenizer:
+def _pairs(files: Files, **options: str) -> tokenizers.Tokenizer:
     lines = files["merges.txt"].decode("utf-8-sig").splitlines()
     merges = [tuple(line.split(" ")) for line in lines if line and not line.startswith("#version")]
-    pipeline = tokenizers.Tokenizer(models.BPE(json.loads(files["vocab.json"]), merges))
+    return tokenizers.Tokenizer(models.BPE(json.loads(files["vocab.json"]), merges, **options))
+
+
+def _byte_pairs(files: Files, settings: Mapping[str, Any]) -> tokenizers.Tokenizer:
+    pipeline = _pairs(files)
     pipeline.pre_tokenizer = pre_tokenizers.ByteLevel(bool(settings.get("add_prefix_space")))
     pipeline.decoder = decoders.ByteLevel()
     return pipeline
@@ -60,6 +64,14 @@ def _byte_pairs(files: Files, settings: Mapping[str, Any]) -> tokenizers.Tokeniz
 
 def _with_id(pipeline: tokenizers.Tokenizer, token: Any) -> tuple[str, int]:
     return content(token), pipeline.token_to_id(content(token))
+
+
+def _gpt1(files: Files, settings: dict[str, Any]) -> Tokenizer:
+    settings = {"unk_token": "<unk>"} | settings
+    pipeline = _pairs(files, unk_token=content(settings["unk_token"]), end_of_word_suffix="</w>")
+    pipeline.normalizer = normalizers.BertNormalizer(lowercase=True)
+    pipeline.pre_tokenizer, pipeline.decoder = pre_tokenizers.BertPreTokenizer(), decoders.BPEDecoder("</w>")
+    return PipelineTokenizer(pipeline, settings)
 
 
 def _gpt2(files: Files, settings: dict[str, Any]) -> Tokenizer:
@@ -113,7 +125,8 @@ def _t5(files: Files, settings: dict[str, Any]) -> Tokenizer:
 
 
 OLDER = (  # the files that tokenizers were published with before tokenizer.json
-    (["gpt2"], ["vocab.json", "merges.txt"], _gpt2),
+    (["openai-gpt", "openaigpt"], ["vocab.json", "merges.txt"], _gpt1),
+    (["gpt2", "gpt_neo", "gpt_bigcode"], ["vocab.json", "merges.txt"], _gpt2),
     (["bart", "roberta"], ["vocab.json", "merges.txt"], _bart),
     (["bert", "distilbert", "electra"], ["vocab.txt"], _bert),
     (["marian"], ["source.spm", "target.spm", "vocab.json"], _marian),

@@ -44,8 +44,10 @@ class TextStream:
         else:  # a decoder that falls back on bytes spoils a whole run of them until the last character is complete
             new = self._tokenizer.spell(self._fresh) if whole == spelled else ""
         if new and whole == spelled:
-            self._window, self._fresh = self._fresh, []
-            self._seen = self._tokenizer.spell(self._window).rstrip(BROKEN)
+            lead = self._tokenizer.spell(self._fresh)
+            if not lead.startswith(BROKEN):  # as it does after a prompt that ends inside a character
+                self._window, whole = self._fresh, lead.rstrip(BROKEN)
+            self._seen, self._fresh = whole, []
         return self._release(new) if self.stops else new
 
     def finish(self) -> str:
