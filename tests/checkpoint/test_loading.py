@@ -203,7 +203,11 @@ def test_too_large_for_memory(tiny_folder, monkeypatch):
     monkeypatch.setattr(machine, "free_memory", lambda: 400_000)
     with pytest.raises(UwagaError, match=r"in float32, the model needs .* is free.*int8"):
         uwaga.load(tiny_folder)
-    assert 0 < uwaga.load(tiny_folder, precision="int8").engine.runner.pages < 8
+    runner, half = (
+        uwaga.load(tiny_folder, precision="int8").engine.runner,
+        (400_000 - reference().num_parameters()) // 2,
+    )
+    assert 0 < runner.pages == half // runner.page_bytes  # a page's size depends on the processor
 
 
 def test_the_network_comes_from_the_file_that_was_loaded(tiny, folder, tmp_path):
