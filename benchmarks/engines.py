@@ -5,11 +5,28 @@ logits(ids) gives the logits at every position.
 """
 
 import ctypes
+import inspect
 import json
+import re
+import textwrap
+import time
+from unittest.mock import patch
 
 import numpy as np
 
 STREAMS, LONGEST = 16, 640
+
+
+def count_parameters(module):
+    return sum(each.numel() for each in module.parameters())
+
+
+def count_active(module):
+    """The parameters, less those of the experts that a token does not choose."""
+    from uwaga.nn.experts import Experts
+
+    idle = (each.experts[each.config.chosen :] for each in module.modules() if isinstance(each, Experts))
+    return count_parameters(module) - sum(map(count_parameters, idle))
 
 
 class Uwaga:
@@ -24,6 +41,21 @@ class Uwaga:
     def logits(self, ids):
         return self.model.logits(ids).numpy()
 
+    def token_times(self, prompt, count):
+        """The seconds from the start to each new token, by the end of the step that drew it."""
+        runner, ends = self.model.engine.runner, []
+        step = runner.step
+
+        def noted(*arguments):
+            choices = step(*arguments)
+            ends.extend(time.perf_counter() for _ in choices)
+            return choices
+
+        with patch.object(runner, "step", noted):
+            started = time.perf_counter()
+            self.generate([prompt], count)
+        return [end - started for end in ends]
+
     def facts(self):
         from uwaga.nn import outline
 
@@ -31,14 +63,50 @@ class Uwaga:
         if counters.reused_tokens:
             raise RuntimeError("a timed prompt was found in the prefix cache")
         network = outline(self.model.config)
-        on_every_row = [network.blocks[:-1], network.blocks[-1].mixer.project]
+        last, looked_up = network.blocks[-1].mixer, 0 if network.config.tied else network.embedding.weight.numel()
         return {
             "weight_bytes": runner.weight_bytes,
             "page_bytes": counters.most_pages * runner.page_bytes,
             "vocabulary": self.model.config.vocabulary,
-            "parameters": sum(each.numel() for each in network.parameters()),
-            "prefill_parameters": sum(each.numel() for layer in on_every_row for each in layer.parameters()),
+            "parameters": count_parameters(network),
+            "token_parameters": count_active(network) - looked_up,
+            "prefill_parameters": count_active(network.blocks[:-1]) + count_active(last) - count_active(last.output),
         }
+
+
+class Trainer:
+    """A plain PyTorch loop over uwaga's network. The rate is low, so that random ids leave the routing as it is."""
+
+    def __init__(self, path, threads, dtype):
+        import torch
+
+        import uwaga
+
+        torch.set_num_threads(threads)
+        self.network, self.dtype = uwaga.load(path, threads=threads).network.train(), dtype
+        self.optimizer = torch.optim.AdamW(self.network.parameters(), lr=1e-5, fused=True)
+
+    def train(self, batch, length):
+        import torch
+
+        ids = torch.randint(self.network.config.vocabulary, (batch, length))
+        with torch.autocast("cpu", torch.bfloat16, enabled=self.dtype == "bfloat16"):
+            loss = self.network.loss(ids)
+        if not loss.isfinite():
+            raise RuntimeError(f"the loss is {loss.item()}")
+        loss.backward()
+        self.optimizer.step()
+        self.optimizer.zero_grad()
+
+
+def _mend_rwkv():
+    """transformers' RWKV shifts [streams, width] into [streams, 1, width]: wrong tokens, for the square of the work."""
+    from transformers.models.rwkv import modeling_rwkv as rwkv
+
+    for layer, method in ((rwkv.RwkvSelfAttention, "extract_key_value"), (rwkv.RwkvFeedForward, "forward")):
+        source, mended = textwrap.dedent(inspect.getsource(getattr(layer, method))), {}
+        exec(re.sub(r"(shifted = state\[\d\]\[:, )(?=:)", r"\1None, ", source), vars(rwkv), mended)
+        setattr(layer, method, mended[method])
 
 
 class Transformers:
@@ -51,6 +119,8 @@ class Transformers:
         self.tensor = torch.tensor
         self.model = AutoModelForCausalLM.from_pretrained(path, dtype=dtype)
         self.model.generation_config.eos_token_id = None
+        if self.model.config.model_type == "rwkv":
+            _mend_rwkv()
 
     def generate(self, prompts, count):
         ids = self.tensor(prompts)

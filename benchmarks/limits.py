@@ -12,6 +12,7 @@ from uwaga.ops.cpu.kernels.access import load
 from uwaga.ops.cpu.kernels.pointers import PointerType, prefetch
 from uwaga.ops.cpu.kernels.vectors import splat, total
 from uwaga.ops.cpu.memory import Arena
+from uwaga.ops.cpu.target import TARGET
 
 
 @intrinsic
@@ -49,12 +50,16 @@ def bandwidth(size, threads):
 
 
 def arithmetic(precision, threads):
-    """Operations a second in a large product through oneDNN."""
+    """Operations a second in a large product through oneDNN, and their type: float32 where torch has no fast other."""
+    if not {"int8": TARGET.isa == "avx512", "bfloat16": TARGET.multiplies_bfloat16}.get(precision):
+        precision = "float32"
     torch.set_num_threads(threads)
     size, times = 2048, []
     x = torch.randint(-100, 100, (size, size)).to(getattr(torch, precision))
+    x = x.to_mkldnn() if precision == "float32" else x
+    multiply = {"int8": torch._int_mm, "bfloat16": torch.mm, "float32": torch.nn.functional.linear}[precision]
     for _ in range(20):
         started = time.perf_counter()
-        (torch._int_mm if precision == "int8" else torch.mm)(x, x)
+        multiply(x, x)
         times.append(time.perf_counter() - started)
-    return 2 * size**3 / min(times)
+    return 2 * size**3 / min(times), precision

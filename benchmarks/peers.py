@@ -126,9 +126,9 @@ def encoder_folder(name):
 
 def gguf(source, kind):
     (script,) = PEERS.glob("source/*/vendor/llama.cpp/convert_hf_to_gguf.py")
-    return once(
-        source.with_name(f"{kind}.gguf"), lambda out: _run(PYTHON, script, source, "--outtype", kind, "--outfile", out)
-    )
+    scripts = [script] if (source / "tokenizer.json").exists() else [ROOT / "benchmarks/to_gguf.py", script]
+    command = [PYTHON, *scripts, source, "--outtype", kind]
+    return once(source.with_name(f"{kind}.gguf"), lambda out: _run(*command, "--outfile", out))
 
 
 def openvino(source, kind, task="text-generation"):

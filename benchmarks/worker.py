@@ -88,6 +88,12 @@ def _answer(engine, request):
             if [len(each) for each in new] != [count] * len(prompts):
                 raise RuntimeError(f"asked for {count} tokens each, and got {[len(each) for each in new]}")
             return seconds
+        case ["token_times", prompt, count]:
+            return engine.token_times(prompt, count)
+        case ["train", batch, length]:
+            started = time.perf_counter()
+            engine.train(batch, length)
+            return time.perf_counter() - started
         case ["rewrite", calls]:
             seconds, new = [], []
             for texts in calls:
@@ -109,7 +115,8 @@ def _answer(engine, request):
             return np.save(file, engine.logits(ids))
         case ["facts"]:
             status = dict(line.split(":") for line in Path("/proc/self/status").read_text().splitlines())
-            return {"peak_bytes": int(status["VmHWM"].split()[0]) * 1024, **getattr(engine, "facts", dict)()}
+            peak, resident = (int(status[name].split()[0]) * 1024 for name in ("VmHWM", "VmRSS"))
+            return {"peak_bytes": peak, "resident_bytes": resident, **getattr(engine, "facts", dict)()}
 
 
 def main():
