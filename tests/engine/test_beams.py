@@ -45,6 +45,18 @@ def test_the_checkpoints_search_equals_transformers(tmp_path, family, settings):
         assert best == three[0]
 
 
+@pytest.mark.parametrize("family", ["mamba", "rwkv", "jamba", "mixtral", "bloom"])
+def test_state_follows_its_beam(tmp_path, family):
+    """With no cache, transformers reads each beam whole, so it has no state to get wrong."""
+    (theirs := made(family)).save_pretrained(tmp_path)
+    ids = torch.tensor(PROMPTS[2:3])
+    want = theirs.generate(
+        ids, max_new_tokens=12, min_new_tokens=12, num_beams=4, num_return_sequences=4, use_cache=False
+    )
+    got = uwaga.load(tmp_path).generate(PROMPTS[2], max_tokens=12, min_tokens=12, beams=4, n=4)
+    assert [each.tokens for each in got] == want[:, -12:].tolist()
+
+
 @pytest.fixture(scope="module", params=["gpt2", "t5", "bart"])
 def saved(request, tmp_path_factory):
     made(request.param).save_pretrained(folder := tmp_path_factory.mktemp(request.param))

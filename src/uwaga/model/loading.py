@@ -60,9 +60,9 @@ def create(
     step_tokens: int = Capacity.tokens,
     **overrides: object,
 ) -> Model:
-    """A new, untrained model: "transformer-base" or "transformer-big", the encoder-decoder of 2017.
+    """A new, untrained model of a preset, such as "transformer-base", "gpt2-124m", "mamba-130m" or "lstm".
 
-    overrides: vocabulary, context, width, layers, heads, feed_forward, activation, and norm_place="before" for Pre-LN.
+    overrides: vocabulary, width and layers, and where the preset has them context, heads, feed_forward and others.
     The other options are those of `load`.
     """
     seed = whole("seed", seed, -(2**64), 2**64)

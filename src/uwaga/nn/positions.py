@@ -105,16 +105,16 @@ class Alibi(Positions):
 
 
 def positions(config: Config) -> Positions:
-    attention: Any = config.mixers[0]  # the schemes that act inside attention are for networks that have nothing else
+    mixers: Any = config.mixers  # the schemes that act inside attention are for networks that have no other mixer
     match config.positions:
         case LearnedPositions():
             return Learned(config.context, config.embedding_width or config.width, config.positions)
         case SinusoidalPositions():
             return Sinusoidal(config.width, config.positions)
         case RelativePositions():
-            return Relative(attention, config.positions)
+            return Relative(mixers[0], config.positions)
         case RotaryPositions():
-            return Rotary(attention.head_size, config.positions)
+            return Rotary(mixers[0].head_size, config.positions)
         case AlibiPositions():
             return Alibi()
         case None:
