@@ -144,7 +144,7 @@ class Product(torch.nn.Module):
 
 
 def test_int8_never_saturates():
-    """One spike in each block becomes 127 or -127 in all its bytes, on both sides of the product."""
+    """One spike in each block becomes the largest value allowed in all its bytes, on both sides of the product."""
     spikes = torch.zeros(4, 1024)
     spikes[:2, ::64], spikes[2:, 63::64] = torch.tensor([[1.0], [-1.0]]), torch.tensor([[1.0], [-1.0]])
     assert error(logits(runner_for(Product(spikes, spikes), "int8"), [0] * 4), spikes @ spikes.T) < 1e-5

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from uwaga.ops.cpu.target import LANES
+from uwaga.ops.cpu.target import LANES, TARGET
 
 Pointer: TypeAlias = Any
 Rows: TypeAlias = Any  # a NumPy array of two dimensions outside a kernel, and a `Matrix` inside
@@ -21,7 +21,8 @@ BFLOAT16 = np.uint16  # NumPy has no bfloat16, so its bits stand in
 CELL = 16  # int64s from one counter that threads share to the next, so that none shares a cache line
 ENTRY = 56  # int64s in a tape's entry: a kernel's address, then its arguments
 BLOCK = 64  # int8 values are mixed by a Hadamard transform of this size, which spreads outliers thin
-GROUP = 256  # int8 activations share one scale in each group of this many, so no other token can move it
+PAIRED = TARGET.isa == "avx2"  # it sums two products in 16 bits, so a scale must also bound the sum of two neighbours
+GROUP = 128 if PAIRED else 256  # int8 activations that share one scale, so no other token can move it
 STRIPE = 4 * LANES  # channels that a recurrence takes at once. A state is laid out as [stripes, depth, STRIPE]
 CHUNK = 32  # tokens from one state that training keeps to the next
 

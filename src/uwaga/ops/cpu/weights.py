@@ -21,7 +21,7 @@ from uwaga.progress import progress
 WEIGHT_TYPES: dict[Precision, DTypeLike] = {
     "float32": np.float32,
     "bfloat16": BFLOAT16,
-    "int8": np.uint8 if TARGET.isa == "avx512" else np.int8,  # VNNI multiplies unsigned bytes by signed ones
+    "int8": np.int8 if TARGET.isa == "portable" else np.uint8,  # x86 multiplies unsigned bytes by signed ones
 }
 CACHE_TYPES: dict[Precision, DTypeLike] = {"float32": np.float32, "bfloat16": BFLOAT16, "int8": BFLOAT16}
 

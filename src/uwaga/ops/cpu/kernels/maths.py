@@ -7,6 +7,7 @@ from uwaga.ops.cpu.kernels.vectors import ROUNDER, Vector, fma, magnitude, two_t
 from uwaga.ops.cpu.layout import Act
 
 LOG2_E = math.log2(math.e)
+BIASED = ROUNDER + 127  # rounds a power of two, and leaves its exponent's field in the low bits
 TANH_SLOPE = 2 * math.sqrt(2 / math.pi)
 
 
@@ -18,8 +19,8 @@ def exp2(x: Vector) -> Vector:
 
 @device
 def _exp2_in_range(x: Vector) -> Vector:
-    rounded = x + ROUNDER
-    rest = x - (rounded - ROUNDER)
+    rounded = x + BIASED
+    rest = x - (rounded - BIASED)
     series = fma(fma(fma(rest, 0.00132647271, 0.00967151286), rest, 0.0555073375), rest, 0.240222421)
     return fma(fma(series, rest, 0.693146978), rest, 1) * two_to_the(rounded)
 

@@ -15,15 +15,17 @@ from uwaga.ops.cpu.kernels.vectors import (
     higher_peak,
     lane_numbers,
     magnitude,
+    neighbours,
     peak,
     splat,
     total,
     where,
 )
-from uwaga.ops.cpu.layout import BLOCK, GROUP, Matrix, Norm, Pointer, Share
+from uwaga.ops.cpu.layout import BLOCK, GROUP, PAIRED, Matrix, Norm, Pointer, Share
 from uwaga.ops.cpu.target import PANEL, TARGET
 
-WEIGHT_OFFSET = 128 if TARGET.isa == "avx512" else 0
+WEIGHT_OFFSET = 0 if TARGET.isa == "portable" else 128
+LEVELS = 126 if PAIRED else 127  # even, so that two equal neighbours are exact
 TINY = np.float32(1e-30)
 
 
@@ -72,14 +74,16 @@ def _write_int8(out: Pointer, padded: int, x: Pointer, width: int, norm: Norm) -
         for at in range(0, size, BLOCK):
             values = hadamard(_normed(x, start + at, width, norm, moments))
             peaks = higher_peak(peaks, magnitude(values))
+            if PAIRED:
+                peaks = higher_peak(peaks, magnitude(values + neighbours(values)))
             store(mixed + at, values)
         top = peak(peaks)
         for at in range(0, size, BLOCK):
-            values = load(mixed + at, BLOCK) * (np.float32(127) / top)
+            values = load(mixed + at, BLOCK) * (np.float32(LEVELS) / top)
             store(out + (start + at), values)
             sums += (values + ROUNDER) - ROUNDER
         notes = out + (padded + start // GROUP * 8)
-        as_floats(notes)[0] = top * np.float32(1 / 127)
+        as_floats(notes)[0] = top * np.float32(1 / LEVELS)
         as_words(notes)[1] = -WEIGHT_OFFSET * np.int32(total(sums)) if top < np.inf else 0
 
 

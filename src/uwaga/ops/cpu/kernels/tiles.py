@@ -27,9 +27,8 @@ def _dot_bytes(builder: Any, sums: Any, x: Any, w: Any) -> Any:
     x, w = (builder.bitcast(each, ir.VectorType(I8, 4 * LANES)) for each in (x, w))
     if TARGET.isa == "avx512":  # weights are unsigned here; the caller starts the sums at minus what that adds
         return call(builder, "llvm.x86.avx512.vpdpbusd.512", sums.type, sums, w, x)
-    if TARGET.isa == "avx2":  # |w| times x with w's sign: no factor passes 127, so no pair of products saturates
-        size, signed = (call(builder, "llvm.x86.avx2.psign.b", w.type, each, w) for each in (w, x))
-        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(I16, 2 * LANES), size, signed)
+    if TARGET.isa == "avx2":  # and here. No two neighbours in x add up to more than 128, so no pair saturates
+        pairs = call(builder, "llvm.x86.avx2.pmadd.ub.sw", ir.VectorType(I16, 2 * LANES), w, x)
         return builder.add(sums, call(builder, "llvm.x86.avx2.pmadd.wd", sums.type, pairs, pairs.type(1)))
     products = (builder.mul(*pair) for pair in zip(_halves(builder, x, I16), _halves(builder, w, I16), strict=True))
     return builder.add(sums, builder.add(*_halves(builder, builder.add(*products), I32)))  # 2 * 127**2 fits 16 bits

@@ -127,6 +127,12 @@ def halves(_: Any, x: Any) -> Any:
 
 
 @intrinsic
+def neighbours(_: Any, x: Any) -> Any:
+    """Swaps the lanes of each pair."""
+    return emits(x(x), lambda builder, value: shuffle(builder, value, value, (lane ^ 1 for lane in range(x.lanes))))
+
+
+@intrinsic
 def magnitude(_: Any, x: Any) -> Any:
     return emits(x(x), lambda builder, value: call(builder, f"llvm.fabs.v{x.lanes}f32", x.ir, value))
 
@@ -139,13 +145,11 @@ def anywhere(_: Any, mask: Any) -> Any:
 
 @intrinsic
 def two_to_the(_: Any, rounded: Any) -> Any:
-    """2**n, given n + ROUNDER for a whole n from -127 (which gives 0) to 127."""
+    """2**n, given n + 127 + ROUNDER for a whole n from -127 (which gives 0) to 127."""
 
     def emit(builder: Any, value: Any) -> Any:
         whole = like(value, I32)
-        return builder.bitcast(
-            builder.shl(builder.add(builder.bitcast(value, whole), whole(127)), whole(23)), value.type
-        )
+        return builder.bitcast(builder.shl(builder.bitcast(value, whole), whole(23)), value.type)
 
     return emits(rounded(rounded), emit)
 
