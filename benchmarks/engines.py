@@ -75,15 +75,17 @@ class Uwaga:
 
 
 class Trainer:
-    """A plain PyTorch loop over uwaga's network. The rate is low, so that random ids leave the routing as it is."""
+    """A plain PyTorch loop on the kernels of `uwaga train`. The rate is low, so random ids leave the routing be."""
 
     def __init__(self, path, threads, dtype):
         import torch
 
         import uwaga
+        from uwaga.ops.cpu.training import tuned
 
-        torch.set_num_threads(threads)
         self.network, self.dtype = uwaga.load(path, threads=threads).network.train(), dtype
+        self.tuned = tuned(threads)
+        self.tuned.__enter__()
         self.optimizer = torch.optim.AdamW(self.network.parameters(), lr=1e-5, fused=True)
 
     def train(self, batch, length):

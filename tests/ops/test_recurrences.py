@@ -24,8 +24,8 @@ from uwaga.config import (
 )
 from uwaga.engine import Engine, Logits, Scoring
 from uwaga.ops import Batch, forms
-from uwaga.ops.cpu import training
 from uwaga.ops.cpu.runner import CpuRunner
+from uwaga.ops.cpu.training.recurrences import Recurrence
 from uwaga.ops.runner import Capacity
 
 TOLERANCE = {"float32": 1e-4, "bfloat16": 0.03, "int8": 0.08}
@@ -131,7 +131,7 @@ def test_a_scan_keeps_no_state_for_each_token():
     with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x, lambda x: x):
         x = model.blocks[0].mixer(torch.randn(640, 40), Batch.of([random_ids(640)]), model.positions)
     scan = x.grad_fn.next_functions[0][0]
-    assert isinstance(scan, training.Recurrence._backward_cls)
+    assert isinstance(scan, Recurrence._backward_cls)
     assert max(*kept, scan.carry.slots.size) <= 640 * 2 * 80
 
 

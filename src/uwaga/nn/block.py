@@ -4,9 +4,13 @@ Between the two, a decoder that has an encoder attends to its output.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 
+import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from uwaga import ops
 from uwaga.config import AttentionConfig, ChannelMixConfig, Config, LstmConfig, MambaConfig, RwkvConfig, WindowConfig
 from uwaga.nn.attention import Attention, CrossAttention
 from uwaga.nn.experts import Experts
@@ -20,6 +24,7 @@ from uwaga.nn.windows import WindowAttention
 from uwaga.ops import Batch
 
 Layer = Callable[[Tensor], Tensor]
+Add = Callable[[Tensor, Tensor], Tensor]
 MIXERS: dict[type, type[nn.Module]] = {
     AttentionConfig: Attention,
     WindowConfig: WindowAttention,
@@ -29,14 +34,14 @@ MIXERS: dict[type, type[nn.Module]] = {
 }
 
 
-def norm_before(x: Tensor, layer: Layer, norm: Layer, scale: float) -> Tensor:
+def norm_before(x: Tensor, layer: Layer, norm: Layer, add: Add) -> Tensor:
     """Pre-LN (Xiong et al. 2020)."""
-    return x + layer(norm(x)) * scale
+    return add(x, layer(norm(x)))
 
 
-def norm_after(x: Tensor, layer: Layer, norm: Layer, scale: float) -> Tensor:
+def norm_after(x: Tensor, layer: Layer, norm: Layer, add: Add) -> Tensor:
     """Post-LN (Vaswani et al. 2017)."""
-    return norm(x + layer(x) * scale)
+    return norm(add(x, layer(x)))
 
 
 class Block(nn.Module):
@@ -57,11 +62,17 @@ class Block(nn.Module):
         self.feed_forward = _feed_forward(config, index)
 
     def forward(self, x: Tensor, batch: Batch, positions: Positions, encoded: Tensor | None = None) -> Tensor:
-        x = self.residual(x, lambda y: self.mixer(y, batch, positions), self.mixer_norm, self.scale)
+        if batch.recompute and torch.is_grad_enabled():
+            return checkpoint(self.forward, x, replace(batch, recompute=False), positions, encoded, use_reentrant=False)
+
+        def add(x: Tensor, y: Tensor) -> Tensor:
+            return ops.add(x, y if self.scale == 1 else y * self.scale, batch.dropout)
+
+        x = self.residual(x, lambda y: self.mixer(y, batch, positions), self.mixer_norm, add)
         if encoded is not None:
-            x = self.residual(x, lambda y: self.cross(y, encoded, batch), self.cross_norm, self.scale)
+            x = self.residual(x, lambda y: self.cross(y, encoded, batch), self.cross_norm, add)
         if feed_forward := self.feed_forward:
-            x = self.residual(x, lambda y: feed_forward(y, batch), self.feed_forward_norm, self.scale)
+            x = self.residual(x, lambda y: feed_forward(y, batch), self.feed_forward_norm, add)
         return x
 
 

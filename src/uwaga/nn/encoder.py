@@ -30,14 +30,24 @@ class Encoder(Stack):
         return self.norm(ops.gather(self.states(batch), batch.outputs))
 
     def logits(self, batch: Batch) -> Tensor:
-        return self.score(self.hidden(batch))
+        exact = self.config.head is not None and self.config.head.kind != "fill"
+        return ops.linear(self._features(batch), (self.head or self.embedding).weight, self.head_bias, exact)
 
-    def score(self, x: Tensor) -> Tensor:
-        head = self.config.head
+    def cross_entropy(self, batch: Batch, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+        """Of the head's logits, summed."""
+        weight = (self.head or self.embedding).weight
+        return ops.cross_entropy(self._features(batch), weight, self.head_bias, targets, smoothing)
+
+    def pooled(self, batch: Batch) -> Tensor:
+        """The rows that the head reads."""
+        return self.hidden(batch)
+
+    def _features(self, batch: Batch) -> Tensor:
+        x, head = self.pooled(batch), self.config.head
         assert head is not None
         if self.transform and head.activation:
             x = self.transform_norm(ops.activate(self.transform(x), head.activation))
-        return ops.linear(x, (self.head or self.embedding).weight, self.head_bias, exact=head.kind != "fill")
+        return x
 
     def forward(self, given: Tensor, types: Tensor | None = None) -> Tensor:
         """For ids [..., length] or pixels [..., channels, height, width]: the head's logits, or else hidden states."""

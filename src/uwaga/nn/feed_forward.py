@@ -31,5 +31,4 @@ class GatedFeedForward(nn.Module):
         self.output = Linear(config.width, width, bias=config.bias)
 
     def forward(self, x: Tensor, batch: Batch | None = None) -> Tensor:
-        gate, value = self.expand.each(x)
-        return self.output(ops.activate(gate, self.activation) * value)
+        return self.output(ops.activate(self.expand(x), self.activation, gated=True))

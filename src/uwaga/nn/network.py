@@ -40,10 +40,17 @@ class Network(Stack):
         (later,) = batch.positions.nonzero(as_tuple=True)
         if not len(later):
             raise UwagaError("a loss needs a text of two tokens or more")
-        batch = replace(batch, outputs=later - 1)
-        loss = nn.functional.cross_entropy(self(batch), batch.tokens[later])
+        return self.cross_entropy(replace(batch, outputs=later - 1), batch.tokens[later]) / len(later)
+
+    def cross_entropy(self, batch: Batch, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+        """Summed over the batch's outputs, each of which also bears the load-balancing loss."""
+        batch, scale = replace(batch, routes=[]), self.config.logit_scale
+        x = self.norm(ops.gather(self.states(batch), batch.outputs))
+        bias: Tensor | None = self.head_bias
+        x, bias = (x, bias) if scale == 1 else (x * scale, None if bias is None else bias * scale)
+        loss = ops.cross_entropy(x, (self.head or self.embedding).weight, bias, targets, smoothing)
         if batch.routes and (experts := self.config.experts):
-            loss = loss + experts.balance * imbalance(torch.cat(batch.routes), experts.chosen)
+            loss = loss + len(targets) * experts.balance * imbalance(torch.cat(batch.routes), experts.chosen)
         return loss
 
     def _packed(self, ids: Texts, target: Texts | None) -> Batch:

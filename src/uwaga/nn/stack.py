@@ -1,6 +1,7 @@
 """What encoders and decoders have in common: embed the input, and pass it up a stack of blocks."""
 
 import hashlib
+from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
@@ -34,13 +35,15 @@ class Stack(nn.Module):
         if encoder := self.encoder:
             assert batch.source is not None
             embedding = (self if encoder.config.tied else encoder).embedding
-            encoded = encoder.norm(encoder.climb(embedding(batch.source.tokens), batch.source))
+            source = replace(batch.source, dropout=batch.dropout, recompute=batch.recompute)
+            encoded = encoder.norm(encoder.climb(embedding(source.tokens), source))
         return self.climb(self.embedding(batch.tokens), batch, encoded)
 
     def climb(self, embedded: Tensor, batch: Batch, encoded: Tensor | None = None) -> Tensor:
         x = embedded * self.config.embedding_scale
         x = x + self.types(batch.types) if self.types else x
         x = self.widen(self.embedding_norm(self.positions.add(x, batch)))
+        x = nn.functional.dropout(x, batch.dropout) if batch.dropout else x
         for index in self.config.order or range(len(self.blocks)):
             x = self.blocks[index](x, batch, self.positions, encoded)
         return x

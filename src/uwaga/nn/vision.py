@@ -44,8 +44,8 @@ class Swin(Encoder):
             x = stage(x, batch)
         return x
 
-    def logits(self, batch: Batch) -> Tensor:
-        return self.score(ops.regroup(self.norm(self.states(batch)), self.average))
+    def pooled(self, batch: Batch) -> Tensor:
+        return ops.regroup(self.norm(self.states(batch)), self.average)
 
 
 class Stage(nn.Module):

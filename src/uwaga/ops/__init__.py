@@ -3,9 +3,11 @@
 from uwaga.ops.batch import Batch, Bias, Buckets, Grouping, KeyValues, Recurrent, Segment, Windows
 from uwaga.ops.forms import (
     activate,
+    add,
     align,
     attend,
     attend_windows,
+    cross_entropy,
     dispatch,
     embed,
     gather,
@@ -21,6 +23,7 @@ from uwaga.ops.recurrences import average, blend, convolve, lstm, scan
 
 __all__ = [
     "Batch", "Bias", "Buckets", "Grouping", "KeyValues", "Recurrent", "Segment", "Windows",
-    "activate", "align", "attend", "attend_windows", "average", "blend", "convolve", "dispatch", "embed", "gather",
-    "linear", "lstm", "norm", "recall", "regroup", "remember", "rotate", "scan", "sinusoids",
+    "activate", "add", "align", "attend", "attend_windows", "average", "blend", "convolve", "cross_entropy",
+    "dispatch", "embed", "gather", "linear", "lstm", "norm", "recall",
+    "regroup", "remember", "rotate", "scan", "sinusoids",
 ]  # fmt: skip

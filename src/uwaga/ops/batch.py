@@ -88,6 +88,7 @@ class Segment(NamedTuple):
     pages: Sequence[int] = ()
     source: "Segment | None" = None  # the whole text that an encoder reads for this sequence, with pages of its own
     stops: Sequence[Stop] = ()  # the state at its start, then each that it is to leave, the last at its end
+    adapter: int = 0  # which of the runner's
 
 
 def flatten(segments: Sequence[Segment]) -> tuple[list[int], list[int], list[int]]:
@@ -95,7 +96,7 @@ def flatten(segments: Sequence[Segment]) -> tuple[list[int], list[int], list[int
     tokens: list[int] = []
     positions: list[int] = []
     outputs: list[int] = []
-    for ids, wanted, start, _, _, _ in segments:
+    for ids, wanted, start, _, _, _, _ in segments:
         tokens += ids
         positions += range(start, start + len(ids))
         outputs += range(len(tokens) - wanted, len(tokens))
@@ -128,6 +129,8 @@ class Batch:
     types: Tensor | None = None  # [tokens]
     patches: Tensor | None = None  # [tokens, values]
     routes: list[Tensor] = field(default_factory=list)  # each router that runs adds its scores, [tokens, experts]
+    dropout: float = 0.0  # of the embeddings, and of what each layer adds
+    recompute: bool = False  # whether blocks run again for their gradients, and keep only their inputs till then
 
     @classmethod
     def pack(

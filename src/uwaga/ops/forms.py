@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any, ParamSpec
 
@@ -24,7 +25,8 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
     "relu_squared": lambda x: functional.relu(x).square(),
 }
-TUNED: dict[str, Callable[..., Tensor]] = {}  # differentiable kernels, for whole sequences on the CPU
+TUNED: dict[str, Callable[..., Tensor | None]] = {}  # kernels with gradients, for the CPU. None leaves it to the form
+KERNELS = ContextVar("kernels", default=TUNED)  # those in use
 
 
 def op(form: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
@@ -34,10 +36,9 @@ def op(form: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
     @wraps(form)
     def call(*args: Any, **keywords: Any) -> Any:
         if not isinstance(args[0], Symbol):
-            tuned = TUNED.get(form.__name__)
-            if tuned and args[0].is_cpu and len(args[0]) and signature.bind(*args).arguments["batch"].cache is None:
-                return tuned(*args)
-            return form(*args, **keywords)
+            kernel = KERNELS.get().get(form.__name__)
+            result = kernel(*args, **keywords) if kernel and args[0].is_cpu and len(args[0]) else None
+            return form(*args, **keywords) if result is None else result
         bound = signature.bind(*args, **keywords)
         bound.apply_defaults()
         return args[0].record(form.__name__, **bound.arguments)
@@ -52,7 +53,7 @@ def embed(ids: Tensor, table: Tensor, offset: int = 0) -> Tensor:
 
 @op
 def gather(x: Tensor, rows: Tensor) -> Tensor:
-    return x[rows]
+    return x.index_select(0, rows)
 
 
 @op
@@ -69,8 +70,24 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None, exact: bool = 
 
 
 @op
-def activate(x: Tensor, activation: Activation) -> Tensor:
-    return ACTIVATIONS[activation](x)
+def activate(x: Tensor, activation: Activation, gated: bool = False) -> Tensor:
+    """If `gated`, the activation of the first half of each row multiplies the second."""
+    if not gated:
+        return ACTIVATIONS[activation](x)
+    gate, value = x.chunk(2, -1)
+    return ACTIVATIONS[activation](gate) * value
+
+
+@op
+def add(x: Tensor, other: Tensor, dropout: float) -> Tensor:
+    return x + (functional.dropout(other, dropout) if dropout else other)
+
+
+@op
+def cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float) -> Tensor:
+    """Of the logits that a head gives, summed over the rows."""
+    logits = functional.linear(x, weight, bias).float()
+    return functional.cross_entropy(logits, targets, reduction="sum", label_smoothing=smoothing)
 
 
 @op
@@ -123,7 +140,7 @@ def attend(
         if causal:
             mask &= distance >= 0
         if bias is not None:
-            mask = torch.where(mask, _biases(bias, distance), -torch.inf).to(q.dtype)[None]
+            mask = torch.where(mask, biases_at(bias, distance), -torch.inf).to(q.dtype)[None]
         mixed.append(_mix(q, k, v, scale, mask))
     return torch.cat(mixed)
 
@@ -196,7 +213,7 @@ def _mix(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: Tens
     return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)[0].transpose(0, 1)
 
 
-def _biases(bias: tuple[float, ...] | Buckets, distance: Tensor) -> Tensor:
+def biases_at(bias: tuple[float, ...] | Buckets, distance: Tensor) -> Tensor:
     """[heads, queries, keys]"""
     if isinstance(bias, tuple):
         return -torch.tensor(bias, device=distance.device)[:, None, None] * distance.abs()

@@ -51,6 +51,8 @@ class Symbol:
                 shape = (2 * len(arguments["frequencies"]),)
             case "remember":
                 shape = (0,)  # it lies in the pages
+            case "activate" if arguments["gated"]:
+                shape = (self.width // 2,)
             case "blend":
                 shape = (len(arguments["shares"]) * self.width,)
             case "lstm":

@@ -45,17 +45,13 @@ def _absorb(result: Node) -> None:
             case "linear" if only(x, "norm"):
                 _take_norm(node)
             case "activate" if open_for(x, "activation"):
-                absorb(node, x, activation=node.arguments["activation"])
+                absorb(node, x, activation=node.arguments["activation"], gated=node.arguments["gated"])
             case "scale" if open_for(x, "factor"):
                 absorb(node, x, factor=node.arguments["factor"])
             case "add" if open_for(other, "residual"):
                 absorb(node, other, residual=x)
             case "add" if only(other, "dispatch") and "residual" not in other.node.arguments:
                 absorb(node, other, residual=x)
-            case "multiply" if (
-                only(x, "activate") and readers[other.node] == 2 and _gates(x.node.arguments["x"], other)
-            ):
-                absorb(node, other, activation=x.node.arguments["activation"], gated=True)
             case "attend":
                 queries, keys = node.arguments["queries"].node, node.arguments["keys"].node
                 if queries.op == keys.op == "rotate" and queries.arguments["turn"] == keys.arguments["turn"]:
@@ -89,10 +85,3 @@ def _gather_early(result: Node) -> None:
                     node.arguments[name] = value.record("gather", x=value, rows=rows)
         if moved[1:]:
             gather.op, gather.arguments = moved[1].op, moved[1].arguments
-
-
-def _gates(gate: Symbol, value: Symbol) -> bool:
-    """Whether the two are the first and second halves of one plain product."""
-    product = value.node
-    halves = gate.node is product and gate.offset == 0 and 2 * value.offset == 2 * value.width == product.width
-    return halves and product.op == "linear" and not product.arguments.keys() & EPILOGUE

@@ -24,6 +24,7 @@ BLOCK = 64  # int8 values are mixed by a Hadamard transform of this size, which 
 PAIRED = TARGET.isa == "avx2"  # it sums two products in 16 bits, so a scale must also bound the sum of two neighbours
 GROUP = 128 if PAIRED else 256  # int8 activations that share one scale, so no other token can move it
 STRIPE = 4 * LANES  # channels that a recurrence takes at once. A state is laid out as [stripes, depth, STRIPE]
+QUERIES = 32  # that training's attention takes at once
 CHUNK = 32  # tokens from one state that training keeps to the next
 
 
@@ -76,6 +77,25 @@ class Epilogue(NamedTuple):
     activation: int
     factor: float
     residual: Rows
+
+
+class Down(NamedTuple):
+    """The first matrix of each adapter of a product, one after another."""
+
+    weight: Panels
+    panels: int  # of each
+    ranks: Pointer  # [adapters]
+    then: Epilogue  # a plain one
+
+
+class Up(NamedTuple):
+    """The second matrix of each, in panels that match the product's, with what it multiplies."""
+
+    adapters: Pointer  # [rows]
+    shrunk: Rows  # each row times its adapter's first matrix
+    data: Rows
+    panels: int  # of each
+    spans: Rows  # for each panel, the first of its inputs that are not all zeros, and how many
 
 
 class Sequences(NamedTuple):
@@ -165,6 +185,21 @@ class Slopes(NamedTuple):
     to_hidden: Rows
     to_held: Rows  # of the cell before
     to_own: Rows
+
+
+class Packed(NamedTuple):
+    """The sequences of an attention in training, and its shape."""
+
+    number: int
+    rows: Pointer  # [number + 1], where each one's queries begin
+    keys: Pointer  # the same for its keys
+    longest: int  # in keys, as whole panels
+    heads: int  # of keys
+    group: int
+    size: int
+    scale: float
+    causal: bool
+    window: int
 
 
 class Routes(NamedTuple):

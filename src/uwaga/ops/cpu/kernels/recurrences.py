@@ -10,7 +10,7 @@ import numpy as np
 
 from uwaga.ops.batch import EMPTY
 from uwaga.ops.cpu.kernels.access import load, load_some, store, store_some
-from uwaga.ops.cpu.kernels.maths import LOG2_E, activate, exp2, softplus
+from uwaga.ops.cpu.kernels.maths import LOG2_E, activate, derivative, exp2, softplus
 from uwaga.ops.cpu.kernels.pointers import device, portion, prefetch, row
 from uwaga.ops.cpu.kernels.vectors import Vector, fma, larger, splat, total, where
 from uwaga.ops.cpu.layout import CHUNK, STRIPE, Act, Carry, Matrix, Pointer, Share
@@ -63,12 +63,6 @@ def _set(stripes: Pointer, index: int, values: Vector) -> None:
 
 
 @device
-def _silu_slope(x: Vector) -> Vector:
-    gate = activate(x, SIGMOID)
-    return gate * fma(x, 1 - gate, 1)
-
-
-@device
 def _convolve(inputs: Matrices, at: Place, out: Matrix | None) -> None:
     """The terms are the taps, and then the bias."""
     x, sums = _take(inputs[0], at, 0), _get(at.terms, at.depth + 1)
@@ -84,7 +78,7 @@ def _convolve_back(inputs: Matrices, at: Place, to: Gradients) -> None:
     sums = fma(x, _get(at.terms, at.depth), _get(at.terms, at.depth + 1))
     for tap in range(at.depth):
         sums = fma(_get(at.before, tap), _get(at.terms, tap), sums)
-    slope, later = _take(to.out, at, 0) * _silu_slope(sums), splat(0, STRIPE)
+    slope, later = _take(to.out, at, 0) * derivative(sums, SILU), splat(0, STRIPE)
     for tap in range(at.depth):
         _set(to.terms, tap, fma(slope, _get(at.before, tap), _get(to.terms, tap)))
         earlier, later = fma(slope, _get(at.terms, tap), later), _get(to.carried, tap)
@@ -154,7 +148,7 @@ def _scan_back(inputs: Matrices, at: Place, to: Gradients) -> None:
     _set(to.terms, at.depth, fma(to_y, x, _get(to.terms, at.depth)))
     _give(to.inputs[0], at, 0, fma(to_added, step, to_y * skip))
     _give(to.inputs[1], at, 0, fma(to_added, x, to_step) * activate(raw, SIGMOID))
-    _give(to.inputs[4], at, 0, slope * y * _silu_slope(gate))
+    _give(to.inputs[4], at, 0, slope * y * derivative(gate, SILU))
 
 
 @device

@@ -131,3 +131,13 @@ def work(share: Share, version: Pointer, posted: Pointer, cells: Pointer) -> Non
 def alone(share: Share, tape: int, launches: int) -> None:
     for index in range(launches):
         _launch(tape, index, 0, 1, 0)
+
+
+@device
+def gang(share: Share, ticket: Pointer, tape: int, parts: int) -> None:
+    """One launch, for any number of threads of another pool. They give it no share, so each takes parts by ticket."""
+    part = _read(ticket)
+    while part < parts:
+        if _exchange(ticket, part, part + 1):
+            _launch(tape, 0, part, parts, part)
+        part = _read(ticket)

@@ -30,7 +30,7 @@ TINY = np.float32(1e-30)
 
 
 @device
-def _moments(x: Pointer, width: int, norm: Norm) -> tuple[np.float32, np.float32]:
+def moments_of(x: Pointer, width: int, norm: Norm) -> tuple[np.float32, np.float32]:
     """What a norm subtracts from a row, and then multiplies it by."""
     mean, sums, squares = np.float32(0), splat(0, BLOCK), splat(0, BLOCK)
     if not present(norm.gain):
@@ -60,7 +60,7 @@ def _normed(x: Pointer, at: int, width: int, norm: Norm, moments: tuple[float, f
 
 @device
 def _write_floats(out: Pointer, padded: int, x: Pointer, width: int, norm: Norm) -> None:
-    moments = _moments(x, width, norm)
+    moments = moments_of(x, width, norm)
     for at in range(0, padded, BLOCK):
         store_some(out + at, _normed(x, at, width, norm, moments), padded - at)
 
@@ -68,7 +68,7 @@ def _write_floats(out: Pointer, padded: int, x: Pointer, width: int, norm: Norm)
 @device
 def _write_int8(out: Pointer, padded: int, x: Pointer, width: int, norm: Norm) -> None:
     """The row's bytes; then for each group its scale, and the sum that cancels the offset of unsigned weights."""
-    moments, mixed = _moments(x, width, norm), local_floats(GROUP)
+    moments, mixed = moments_of(x, width, norm), local_floats(GROUP)
     for start in range(0, padded, GROUP):
         size, peaks, sums = min(GROUP, padded - start), splat(TINY, BLOCK), splat(0, BLOCK)
         for at in range(0, size, BLOCK):

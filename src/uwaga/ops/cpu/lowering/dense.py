@@ -9,12 +9,14 @@ from uwaga.config import Precision
 from uwaga.ops.batch import Grouping
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import BLOCK, Act, Epilogue, Norm, round_up
-from uwaga.ops.cpu.lowering.emitter import NO_NORM, Emitter
+from uwaga.ops.cpu.lowering.adapters import Adapters
+from uwaga.ops.cpu.lowering.emitter import NO_NORM
 from uwaga.ops.cpu.memory import Array
+from uwaga.ops.low_rank import Bank
 from uwaga.ops.symbols import Symbol
 
 
-class Dense(Emitter):
+class Dense(Adapters):
     def embed(self, rows: Array, out: Array, ids: Symbol, table: Tensor, offset: int) -> None:
         picks = self._results[ids.node]
         if ids.node.arguments["name"] != "tokens":
@@ -44,6 +46,7 @@ class Dense(Emitter):
         weight: Tensor,
         bias: Tensor | None,
         exact: bool,
+        bank: Bank | None = None,
         norm: dict[str, Any] | None = None,
         activation: str = "none",
         gated: bool = False,
@@ -61,6 +64,9 @@ class Dense(Emitter):
         activation = "rough_gelu" if activation == "gelu" and precision != "float32" else activation
         then = Epilogue(self._weights.vector(bias, gates), Act[activation], factor, self._view(residual))
         results = {"weight": packed.panels, "then": then, "out": out}
+        if bank:
+            self._adapted(rows, x, normed, bank, precision, packed, **results)
+            return
         if "one" in self._open:
             self._open.remove("one")
             with self._private(dtype, 1, length) as scratch:
@@ -73,8 +79,9 @@ class Dense(Emitter):
                 self._stage(rows, x, 1, normed, staged, inputs)
             self._launch("product.product", rows=rows, x=staged, **results)
 
-    def activate(self, rows: Array, out: Array, x: Symbol, activation: str) -> None:
-        self._pointwise(rows, out, x, activation=Act[activation])
+    def activate(self, rows: Array, out: Array, x: Symbol, activation: str, gated: bool) -> None:
+        gate, value = x.split([x.width // 2] * 2, -1) if gated else (x, None)
+        self._pointwise(rows, out, gate, activation=Act[activation], times=value)
 
     def scale(self, rows: Array, out: Array, x: Symbol, factor: float) -> None:
         self._pointwise(rows, out, x, factor=factor)
@@ -82,7 +89,7 @@ class Dense(Emitter):
     def multiply(self, rows: Array, out: Array, x: Symbol, other: Symbol) -> None:
         self._pointwise(rows, out, x, times=other)
 
-    def add(self, rows: Array, out: Array, x: Symbol, other: Symbol) -> None:
+    def add(self, rows: Array, out: Array, x: Symbol, other: Symbol, dropout: float = 0.0) -> None:
         self._pointwise(rows, out, x, plus=other)
 
     def sinusoids(

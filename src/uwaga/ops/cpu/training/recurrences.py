@@ -1,5 +1,6 @@
-"""Recurrences under autograd, on the same kernels as the engine. Importing this puts them in place of the forms."""
+"""Recurrences under autograd, on the same kernels as the engine."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -11,14 +12,12 @@ from torch.nn import functional
 
 from uwaga.ops.batch import EMPTY, Batch, Recurrent
 from uwaga.ops.cpu import terms
-from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.layout import CHUNK, STRIPE, Carry, Cells, Feedback, Panels, Slopes
 from uwaga.ops.cpu.lowering.emitter import NO_NORM, PLAIN
 from uwaga.ops.cpu.lowering.recurrences import no_carry
 from uwaga.ops.cpu.memory import Array, absent
 from uwaga.ops.cpu.target import PANEL, ROWS
-from uwaga.ops.cpu.threads import MAX_THREADS, Tape
-from uwaga.ops.forms import TUNED
+from uwaga.ops.cpu.training.running import array, empty, parts, run
 
 
 class Recurrence(torch.autograd.Function):
@@ -32,8 +31,8 @@ class Recurrence(torch.autograd.Function):
         slots = _with_empty_row(writes[-1] + 1, len(own) * depth * STRIPE)
         carry = Carry(slots, np.where(positions.numpy() == 0, EMPTY, np.roll(writes, 1)), writes, depth)
         out = _rows(len(positions), width)
-        given = {"carry": carry, "inputs": tuple(map(_array, inputs)), "terms": _array(own)}
-        _run(f"recurrences.{op}", rows=np.array([len(out)]), **given, out=out)
+        given = {"carry": carry, "inputs": tuple(map(array, inputs)), "terms": array(own)}
+        run(f"recurrences.{op}", rows=np.array([len(out)]), **given, out=out)
         context.op, context.carry = op, carry
         context.save_for_backward(own, *inputs)
         return torch.from_numpy(out)
@@ -41,20 +40,20 @@ class Recurrence(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        (own, *inputs), rows, threads = context.saved_tensors, len(slope), _threads()
+        (own, *inputs), rows, threads = context.saved_tensors, len(slope), parts()
         shared = [context.op == "scan" and index in (2, 3) for index in range(len(inputs))]  # by all the channels
         slopes = [
             x.new_zeros(threads * rows, x.shape[1]) if summed else torch.from_numpy(_rows(*x.shape))
             for x, summed in zip(inputs, shared, strict=True)
         ]
         to_terms = torch.zeros_like(own)
-        _run(
+        run(
             f"recurrences.{context.op}_back",
             rows=rows,
             carry=context.carry,
-            inputs=tuple(map(_array, inputs)),
-            terms=_array(own),
-            to_out=_array(slope),
+            inputs=tuple(map(array, inputs)),
+            terms=array(own),
+            to_out=array(slope),
             to_inputs=tuple(each.numpy() for each in slopes),
             to_terms=to_terms.numpy(),
             scratch=_rows(len(own) + threads * (CHUNK + 1), context.carry.depth * STRIPE),
@@ -68,7 +67,7 @@ class Lstm(torch.autograd.Function):
     def forward(context: Any, own: Tensor, weight: Tensor, bounds: Array, backwards: bool) -> Tensor:
         rows, width = len(own), weight.shape[1]
         gates, held, hidden = _rows(rows, 4 * width), _with_empty_row(rows, width), _rows(rows, width)
-        _walk("lstm.forward", bounds, backwards, weight, Cells(no_carry(width), _array(own), gates, held, hidden))
+        _walk("lstm.forward", bounds, backwards, weight, Cells(no_carry(width), array(own), gates, held, hidden))
         context.kept, out = (gates, held, bounds, backwards), torch.from_numpy(hidden)
         context.save_for_backward(weight, out)
         return out
@@ -77,23 +76,27 @@ class Lstm(torch.autograd.Function):
     @once_differentiable
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
         (weight, hidden), (gates, held, bounds, backwards) = context.saved_tensors, context.kept
-        slopes = Slopes(gates, held, _array(slope), _with_empty_row(*held.shape), _with_empty_row(*gates.shape))
+        slopes = Slopes(gates, held, array(slope), _with_empty_row(*held.shape), _with_empty_row(*gates.shape))
         _walk("lstm.backward", bounds, not backwards, weight.T, slopes)
         before, to_own = hidden.roll(-1 if backwards else 1, 0), torch.from_numpy(slopes.to_own)
         before[bounds[1:] - 1 if backwards else bounds[:-1]] = 0
         return to_own, to_own.T @ before, None, None
 
 
-def _recur(op: str, count: int, *arguments: Any) -> Tensor:
+def _recur(op: str, count: int, *arguments: Any) -> Tensor | None:
     """The form's arguments are that many inputs, its parameters, the batch and the state."""
     *tensors, batch, state = arguments
+    if batch.cache is not None:
+        return None
     own = getattr(terms, op)(*tensors[count:])
     width = state.width * (own.shape[1] // STRIPE if op == "blend" else 1)
     out: Tensor = Recurrence.apply(op, batch.positions, state.depth, width, own, *(x.float() for x in tensors[:count]))
     return out.to(tensors[0].dtype)
 
 
-def _lstm(gates: Tensor, weight: Tensor, directions: int, batch: Batch, state: Recurrent) -> Tensor:
+def _lstm(gates: Tensor, weight: Tensor, directions: int, batch: Batch, state: Recurrent) -> Tensor | None:
+    if batch.cache is not None:
+        return None
     bounds = np.cumsum([0, *(len(segment.tokens) for segment in batch.segments)])
     sides = zip(gates.float().chunk(directions, -1), weight.float().chunk(directions), (False, True), strict=False)
     return torch.cat([Lstm.apply(own, matrix, bounds, side) for own, matrix, side in sides], -1).to(gates.dtype)
@@ -103,24 +106,12 @@ def _walk(kernel: str, bounds: Array, backwards: bool, weight: Tensor, work: Cel
     (channels, width), count = weight.shape, len(bounds) - 1
     panels = functional.pad(weight, (0, 0, 0, -channels % PANEL)).unflatten(0, (-1, PANEL)).mT.flatten(1)
     staged, sums = np.zeros((count + ROWS, width), np.float32), _rows(count, channels)
-    feedback = Feedback(Panels(_array(panels), absent(), width, 0), width, NO_NORM, PLAIN, staged, sums)
-    _run(kernel, number=np.array([count]), bounds=bounds, backwards=backwards, feedback=feedback, work=work)
-
-
-def _run(kernel: str, /, **arguments: object) -> None:
-    Tape([Launch(kernel, **arguments)]).replay(_threads(), _threads())
-
-
-def _threads() -> int:
-    return min(torch.get_num_threads(), MAX_THREADS)
-
-
-def _array(x: Tensor) -> Array:
-    return (x if x.stride(-1) == 1 else x.contiguous()).detach().numpy()
+    feedback = Feedback(Panels(array(panels), absent(), width, 0), width, NO_NORM, PLAIN, staged, sums)
+    run(kernel, number=np.array([count]), bounds=bounds, backwards=backwards, feedback=feedback, work=work)
 
 
 def _rows(rows: int, width: int) -> Array:
-    return torch.empty(rows, width, dtype=torch.float32, device="cpu").numpy()
+    return empty(rows, width).numpy()
 
 
 def _with_empty_row(rows: int, width: int) -> Array:
@@ -129,5 +120,7 @@ def _with_empty_row(rows: int, width: int) -> Array:
     return whole[1:]
 
 
-TUNED |= {op: partial(_recur, op, count) for op, count in {"convolve": 1, "blend": 1, "scan": 5, "average": 2}.items()}
-TUNED["lstm"] = _lstm
+OPS: dict[str, Callable[..., Tensor | None]] = {
+    **{op: partial(_recur, op, count) for op, count in {"convolve": 1, "blend": 1, "scan": 5, "average": 2}.items()},
+    "lstm": _lstm,
+}
