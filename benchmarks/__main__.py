@@ -3,7 +3,18 @@
 import argparse
 from pathlib import Path
 
-from benchmarks import agreement, decoders, encoding, peers, processes, recurrent, rewriting, seeded, understanding
+from benchmarks import (
+    agreement,
+    decoders,
+    encoding,
+    peers,
+    processes,
+    recurrent,
+    rewriting,
+    seeded,
+    training,
+    understanding,
+)
 from uwaga import machine
 from uwaga.ops.cpu.target import TARGET
 
@@ -33,7 +44,7 @@ EMBEDDERS = {
 CLASSIFIERS = {"vit-int8": peers.VIT, "swin-int8": peers.SWIN}
 FILES = {  # what each suite reads from the data folder
     **{suite: ["wikitext-2/valid.txt"] for suite in DECODERS},
-    **{suite: [] for suite in (*RECURRENT, *TRAINING, "long-context")},
+    **{suite: [] for suite in (*RECURRENT, *TRAINING, "long-context", "train-steps")},
     "start-up": [],
     "sharing": [],
     **{suite: ["ntrex/news.en", "ntrex/news.de"] for suite in TRANSLATORS},
@@ -67,6 +78,8 @@ for suite, files in suites.items():
         processes.sharing(threads, rounds)
     elif suite in TRAINING:
         recurrent.training(*TRAINING[suite], threads, rounds)
+    elif suite == "train-steps":
+        training.compare(threads, rounds)
     elif suite == "long-context":
         recurrent.long_context(threads, long_rounds)
     elif suite in ("agreement", "parts"):

@@ -74,33 +74,6 @@ class Uwaga:
         }
 
 
-class Trainer:
-    """A plain PyTorch loop on the kernels of `uwaga train`. The rate is low, so random ids leave the routing be."""
-
-    def __init__(self, path, threads, dtype):
-        import torch
-
-        import uwaga
-        from uwaga.ops.cpu.training import tuned
-
-        self.network, self.dtype = uwaga.load(path, threads=threads).network.train(), dtype
-        self.tuned = tuned(threads)
-        self.tuned.__enter__()
-        self.optimizer = torch.optim.AdamW(self.network.parameters(), lr=1e-5, fused=True)
-
-    def train(self, batch, length):
-        import torch
-
-        ids = torch.randint(self.network.config.vocabulary, (batch, length))
-        with torch.autocast("cpu", torch.bfloat16, enabled=self.dtype == "bfloat16"):
-            loss = self.network.loss(ids)
-        if not loss.isfinite():
-            raise RuntimeError(f"the loss is {loss.item()}")
-        loss.backward()
-        self.optimizer.step()
-        self.optimizer.zero_grad()
-
-
 def _mend_rwkv():
     """transformers' RWKV shifts [streams, width] into [streams, 1, width]: wrong tokens, for the square of the work."""
     from transformers.models.rwkv import modeling_rwkv as rwkv

@@ -36,11 +36,11 @@ def _beside_llamas(name, dtype, batch, threads, rounds):
     with ExitStack() as stack:
         workers, seconds = {}, {label: [] for label in folders}
         for label, folder in folders.items():
-            worker = Worker(sys.executable, "engines:Trainer", path=str(folder), threads=threads, dtype=dtype)
+            worker = Worker(sys.executable, "trainers:Uwaga", path=str(folder), threads=threads, dtype=dtype)
             workers[label] = stack.enter_context(closing(worker))
             worker.ask("train", 1, LENGTH)  # compiles the kernels, and makes the optimiser's state
         for label in [*workers] * rounds:
-            seconds[label].append(workers[label].take_turn("train", batch, LENGTH))
+            seconds[label].append(workers[label].take_turn("train", batch, LENGTH)[0])
         peaks = {label: worker.ask("facts")["peak_bytes"] for label, worker in workers.items()}
     for label, folder in folders.items():
         size, best = count_parameters(_outline(folder)), min(seconds[label])

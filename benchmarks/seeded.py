@@ -26,16 +26,16 @@ def _config(name):
     return AutoConfig.for_model(family, initializer_range=0.02, **shape)
 
 
-def _saved(name, config):
+def saved(name, config, kind=AutoModelForCausalLM):
     def make(path):
         torch.manual_seed(0)
-        AutoModelForCausalLM.from_config(config).save_pretrained(path)
+        kind.from_config(config).save_pretrained(path)
 
     return once(PEERS / "models" / name / "original", make)
 
 
 def folder(name):
-    return _saved(name, _config(name))
+    return saved(name, _config(name))
 
 
 def llama_like(name, parameters):
@@ -53,4 +53,4 @@ def llama_like(name, parameters):
         num_hidden_layers=layers,
         intermediate_size=32 * round((in_blocks / layers - 4 * width**2) / (3 * width) / 32),
     )
-    return _saved(f"llama-like-{name}-{parameters}", config)
+    return saved(f"llama-like-{name}-{parameters}", config)

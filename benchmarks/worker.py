@@ -92,8 +92,8 @@ def _answer(engine, request):
             return engine.token_times(prompt, count)
         case ["train", batch, length]:
             started = time.perf_counter()
-            engine.train(batch, length)
-            return time.perf_counter() - started
+            loss = engine.train(batch, length)
+            return time.perf_counter() - started, loss
         case ["rewrite", calls]:
             seconds, new = [], []
             for texts in calls:
