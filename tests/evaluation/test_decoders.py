@@ -12,7 +12,8 @@ import uwaga
 from tests.support import reference
 from uwaga import UwagaError
 from uwaga.evaluation import evaluate
-from uwaga.evaluation.perplexity import TAIL, tokens, windows
+from uwaga.evaluation.perplexity import windows
+from uwaga.text.long import TAIL, runs
 
 TEXT = "The sky is blue.\nŻółw śpi 20 lat.\n\nEND HERE?\n" * 3
 SUMS = [{"question": f"What is {n} and {n}?", "answer": f"{n} + {n}\n#### {2 * n}"} for n in range(1, 9)]
@@ -49,7 +50,7 @@ def test_tokens_of_a_text_in_pieces_equal_those_of_the_whole(manner):
         return tokenizer.encode(text).ids
 
     pieces = (text[at : at + 3001] for at in range(0, len(text), 3001))
-    assert list(tokens(encode, pieces)) == tokenizer.encode(text).ids
+    assert [token for run in runs(encode, pieces) for token in run] == tokenizer.encode(text).ids
     assert max(lengths) < 20_001 + 3 * TAIL < len(text) / 1.5
 
 

@@ -1,10 +1,12 @@
 """Pairs of texts from two line-aligned files, as the columns `source` and `target`."""
 
+import re
 from collections.abc import Iterator
 from itertools import zip_longest
 
 from uwaga.data.names import PAIR
 from uwaga.data.rows import Row, Table
+from uwaga.data.source import Source
 from uwaga.errors import UwagaError
 
 
@@ -30,3 +32,16 @@ class AlignedFiles(Table):
                 f"{first.name} has {counts[0]:,} lines and {second.name} has {counts[1]:,}; "
                 "two files must match line by line"
             )
+
+
+def languages_of(table: Table) -> list[str | None]:
+    """The languages of two files, where their names tell them, as news.en and news.de.txt do."""
+    return [_ending(source) for source in table.sources] if len(table.sources) == 2 else [None, None]
+
+
+def _ending(source: Source) -> str | None:
+    """Codes of three letters are not taken, since src, tgt and txt are all languages."""
+    import langcodes
+
+    found = re.search(r"(?:^|[./\\])([a-z]{2})(?:\.txt)?$", source.name.lower())
+    return found[1] if found and langcodes.tag_is_valid(found[1]) else None

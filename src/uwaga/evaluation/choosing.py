@@ -1,17 +1,16 @@
 """`evaluate`: checks the data, loads the model, and chooses the task that fits them both."""
 
 import os
-from collections import deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from uwaga.data import Layout, Row, Table, open_table
-from uwaga.data.names import listed
-from uwaga.data.text import Text
+from uwaga.data import Layout, Row, Table
+from uwaga.data.pairs import languages_of
+from uwaga.data.roles import Columns, candidates, checked_table, chosen_columns, unfilled
 from uwaga.errors import UwagaError, whole
 from uwaga.evaluation import answers, classes, entities, extracts, perplexity, similarity, summaries, translations
-from uwaga.evaluation.columns import Columns, candidates, chosen_columns, examples_of
+from uwaga.evaluation.columns import examples_of
 from uwaga.evaluation.task import Scores, Task
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ TASKS = [  # those of one name differ in their roles
     *classes.TASKS,
     *(module.TASK for module in (entities, extracts, similarity)),
 ]
-LOADING = ("precision", "device", "threads", "revision", "cache_tokens", "cache_states", "step_tokens")
+LOADING = ("precision", "device", "threads", "revision", "cache_tokens", "cache_states", "step_tokens", "adapter")
 
 
 def evaluate(
@@ -57,10 +56,8 @@ def evaluate(
     chosen = chosen_columns(column)
     tasks = _asked_for(task, chosen, options)
     layout = Layout(format, header, quoted, sheet, [name for names in chosen.values() for name in names])
-    table, first = _checked(data, encoding, layout)
-    for names in chosen.values():
-        deque(map(first.column, names), 0)
-    worked = _checked(options["examples"], encoding, layout) if "examples" in options else None
+    table, first = checked_table(data, encoding, layout)
+    worked = checked_table(options["examples"], encoding, layout) if "examples" in options else None
     loaded = _loaded(model, loading)
     if not (able := [each for each in tasks if each.fits(loaded)]):
         own = _names([each for each in TASKS if each.fits(loaded)]) or "none of the tasks"
@@ -86,25 +83,6 @@ def _asked_for(name: object, chosen: Columns, options: Mapping[str, Any]) -> lis
     return tasks
 
 
-def _checked(data: Any, encoding: str | None, layout: Layout) -> tuple[Table, Row]:
-    """A table that has been read through once, and its first row that is not broken."""
-    table = open_table(data, encoding, layout)
-    if not table.repeatable:
-        raise UwagaError(f"{table.name} is read more than once, so it cannot be a pipe; save it as a file")
-    first: Row | None
-    if isinstance(table, Text):  # one long text, whose lines may be of any length
-        first = Row({"text": ""}, table.name) if sum(map(len, table.sources[0].pieces())) else None
-    else:
-        first = None
-        for row in table.rows():
-            if first is None or (first.fault and not row.fault):
-                first = row
-    if first is None:
-        raise UwagaError(f"{table.name} has no rows; give data with at least one")
-    first.check()
-    return table, first
-
-
 def _loaded(model: object, loading: Mapping[str, Any]) -> "Model":
     from uwaga.model import Model, load
 
@@ -119,16 +97,14 @@ def _loaded(model: object, loading: Mapping[str, Any]) -> "Model":
 
 def _fitting(able: list[Task], table: Table, first: Row, chosen: Columns, options: Mapping[str, Any]) -> Task:
     """Of the tasks that the model has, the only one whose roles the data can fill."""
-    fitting = [task for task in able if all(candidates(task, table, first, chosen, options).values())]
-    if translations.TASK in fitting and all(translations.languages_of(table)):
+    fitting = [task for task in able if all(candidates(task.roles, table, first, chosen, options).values())]
+    if translations.TASK in fitting and all(languages_of(table)):
         return translations.TASK
     if len({task.name for task in fitting or able}) == 1:  # a pair is preferred to its first text alone
         return fitting[-1] if fitting else able[0]
     if fitting:
         raise UwagaError(f"{table.name} would suit {_names(fitting)}; choose one with --task")
-    needs = "; ".join(f"{task.name} needs {' and '.join(task.roles)}" for task in able)
-    advice = "name them with --column ROLE=NAME" if table.named else "give two files or a table"
-    raise UwagaError(f"{table.name} has {listed(first.columns)}, but {needs}; {advice}")
+    raise unfilled([(task.name, task.roles) for task in able], table, first)
 
 
 def _names(tasks: list[Task], between: str = " or ") -> str:

@@ -1,7 +1,7 @@
 """A decoder's perplexity on text of any length, in overlapping windows and bounded memory."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import TYPE_CHECKING
 
@@ -9,15 +9,13 @@ from uwaga.data.text import Text
 from uwaga.errors import UwagaError, whole
 from uwaga.evaluation.task import Examples, Scores, Task, engine_of, is_decoder
 from uwaga.progress import progress
+from uwaga.text.long import in_pieces, runs
 
 if TYPE_CHECKING:
     from uwaga.model import Model
 
 WINDOW = 2048  # tokens, unless the context is shorter
 BATCH = 2048  # tokens that are worth a call to the engine
-UNSETTLED = 64  # tokens at the end of a piece of text, which what follows may yet change
-TAIL = 4096  # characters that are tokenised again with the next piece
-LONGEST_RUN = 1 << 21  # characters with no place where tokenising can start afresh
 
 Window = tuple[list[int], int]  # its ids, and how many of the last are scored
 
@@ -27,7 +25,7 @@ def run(model: "Model", examples: Examples, window: int | None = None) -> Scores
     size = min(WINDOW, most) if window is None else whole("window", window, 2, most)
 
     def all_windows() -> Iterator[Window]:
-        texts = (tokens(model.tokenizer.encode, pieces) for pieces in _texts(examples))
+        texts = (chain.from_iterable(runs(model.tokenizer.encode, pieces)) for pieces in _texts(examples))
         return chain.from_iterable(windows(ids, size) for ids in texts)
 
     if not (total := sum(scored for _, scored in all_windows())):
@@ -57,36 +55,12 @@ def windows(ids: Iterator[int], size: int) -> Iterator[Window]:
         window, scored = window[stride:] + new, len(new)
 
 
-def tokens(encode: Callable[[str], list[int]], pieces: Iterable[str]) -> Iterator[int]:
-    """The ids of the whole text, without holding it: a tokenizer needs a hundred times a text's size.
-
-    A piece alone would gain a start token and cut a word. So each is tokenised behind the tail of the text before it,
-    and a tail is used only if it ends in the very tokens that the longer text did.
-    """
-    text, given = "", 0  # and how many of its tokens have been yielded
-    for piece in pieces:
-        ids = encode(text := text + piece)
-        if len(text) > 2 * TAIL:
-            tail = encode(text[-TAIL:])
-            if len(tail) > 2 * UNSETTLED and tail[-2 * UNSETTLED :] == ids[-2 * UNSETTLED :]:
-                yield from ids[given:-UNSETTLED]
-                text, given = text[-TAIL:], len(tail) - UNSETTLED
-        if len(text) > LONGEST_RUN:
-            raise UwagaError(f"the text has over {LONGEST_RUN:,} characters with no break between words; remove them")
-    if text:
-        yield from encode(text)[given:]
-
-
 def _texts(examples: Examples) -> Iterator[Iterable[str]]:
     """Each in pieces. A text file is one text, and so is each row of a table."""
     if isinstance(examples.table, Text):
         yield _first_lines(examples.table.sources[0].pieces(), examples.limit)
     else:
-        yield from (_pieces(example.text) for example in examples if example.text)
-
-
-def _pieces(text: str, size: int = 1 << 16) -> Iterator[str]:
-    return (text[at : at + size] for at in range(0, len(text), size))
+        yield from (in_pieces(example.text) for example in examples if example.text)
 
 
 def _first_lines(pieces: Iterable[str], count: int | None) -> Iterator[str]:

@@ -1,15 +1,15 @@
 """BLEU (Papineni et al. 2002) and chrF (Popović 2015) of a model's translations, by sacrebleu."""
 
 import logging
-import re
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import islice, zip_longest
 from typing import TYPE_CHECKING, Any
 
-from uwaga.data import Source, Table
 from uwaga.data.answering import all_or_nothing
+from uwaga.data.names import SOURCE_NAMES, TARGET_NAMES
+from uwaga.data.pairs import languages_of
 from uwaga.errors import UwagaError
 from uwaga.evaluation.task import SEARCH, Examples, Scores, Task, has_task
 from uwaga.evaluation.words import is_unspaced
@@ -75,18 +75,5 @@ def run(
         return bleu_and_chrf(((translation, example.references) for example, translation in answered), language)
 
 
-def languages_of(table: Table) -> list[str | None]:
-    """The languages of two files, where their names tell them, as news.en and news.de.txt do."""
-    return [_ending(source) for source in table.sources] if len(table.sources) == 2 else [None, None]
-
-
-def _ending(source: Source) -> str | None:
-    """Codes of three letters are not taken, since src, tgt and txt are all languages."""
-    import langcodes
-
-    found = re.search(r"(?:^|[./\\])([a-z]{2})(?:\.txt)?$", source.name.lower())
-    return found[1] if found and langcodes.tag_is_valid(found[1]) else None
-
-
-ROLES = {"source": ("src", "text", "sentence"), "target": ("tgt", "trg", "translation", "reference", "references")}
+ROLES = {"source": SOURCE_NAMES, "target": TARGET_NAMES}
 TASK = Task("translate", ROLES, ("source", "target", *SEARCH), partial(has_task, "translate"), run)
