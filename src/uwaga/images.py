@@ -77,14 +77,23 @@ class Preparation:
 
     def pixels(self, given: object) -> NDArray[np.float32]:
         """[channels, height, width], from a path, a file's bytes or a PIL image, which is left as it is."""
-        image = read(given, "RGB" if len(self.scale) == 3 else "L")
+        return self.scaled(self.fitted(self.decoded(given)))
+
+    def decoded(self, given: object) -> Image.Image:
+        return read(given, "RGB" if len(self.scale) == 3 else "L")
+
+    def fitted(self, image: Image.Image) -> Image.Image:
+        """In the size that the model reads."""
         height, width = self._resized(image)
         if height < self.size[0] or width < self.size[1] or not (self.crops or (height, width) == self.size):
             raise UwagaError(
                 f"the checkpoint's settings leave this image at {_shown((height, width))}, "
                 f"but the model reads {_shown(self.size)}; resize it first"
             )
-        levels = np.atleast_3d(np.asarray(self._middle(image, height, width)))
+        return self._middle(image, height, width)
+
+    def scaled(self, image: Image.Image) -> NDArray[np.float32]:
+        levels = np.atleast_3d(np.asarray(image))
         pixels = levels.transpose(2, 0, 1).astype(np.float32, order="C")
         pixels *= self.scale
         pixels += self.shift

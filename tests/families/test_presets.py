@@ -86,8 +86,8 @@ def test_format_version_1_opens(tmp_path, place):
         tmp_path / "config.json", model_type="uwaga", format_version=1, tie_word_embeddings=True, **SMALL, **settings
     )
     assert error(uwaga.load(tmp_path).logits(SOURCE, TARGET), want) < 1e-4
-    edit_json(tmp_path / "config.json", format_version=2)
-    with pytest.raises(uwaga.UwagaError, match="format version 2; upgrade"):
+    edit_json(tmp_path / "config.json", format_version=3)
+    with pytest.raises(uwaga.UwagaError, match="format version 3; upgrade"):
         uwaga.load(tmp_path)
 
 
@@ -215,3 +215,49 @@ def test_a_new_model_follows_its_seed_learns_and_is_saved(tmp_path):
 def test_mistakes(name, overrides, message):
     with pytest.raises(uwaga.UwagaError, match=message):
         uwaga.create(name, **overrides)
+
+
+@pytest.mark.parametrize("name", ["llama", "bert", "t5", "vit", "swin", "mamba", "rwkv", "jamba"])
+def test_a_tiny_preset_loads_in_transformers(name, tmp_path):
+    model = uwaga.create(f"{name}-tiny")
+    network, ids = perturb(model.network), torch.tensor([TARGET[:9]])
+    model.save(tmp_path)
+    (architecture,) = json.loads((tmp_path / "config.json").read_text())["architectures"]
+    theirs, report = getattr(transformers, architecture).from_pretrained(tmp_path, output_loading_info=True)
+    assert not any(report.values())
+    given = torch.randn(2, 3, 32, 32) if model.config.image else ids
+    want = theirs(given, **{"decoder_input_ids": ids} if model.config.encoder else {}).logits
+    assert error(network(given, *[ids] * bool(model.config.encoder)), want) < 1e-4
+    assert uwaga.load(tmp_path).config == model.config
+
+
+@pytest.mark.parametrize("name", ["gpt-tiny", "transformer-tiny"])
+@pytest.mark.parametrize(
+    ("positions", "norm_place", "kv_heads"),
+    [
+        *[("sinusoidal", "before", 1), ("learned", "after", 2), ("rotary", "before", 2), ("rotary", "after", 4)],
+        *[("relative", "before", 2), ("alibi", "after", 2), ("none", "before", 4)],
+    ],
+)
+def test_our_own_presets_take_any_choices(tmp_path, name, positions, norm_place, kv_heads):
+    model = uwaga.create(name, **SMALL, positions=positions, norm_place=norm_place, kv_heads=kv_heads)
+    network, given = perturb(model.network), [SOURCE, TARGET][not model.config.encoder :]
+    assert type(network.positions).__name__.lower() == {"none": "positions"}.get(positions, positions)
+    assert (model.config.norm_place, model.config.mixers[0].kv_heads) == (norm_place, kv_heads)
+    model.save(tmp_path)
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
+    assert error(uwaga.load(tmp_path).logits(*given), network(*map(torch.tensor, given))) < 1e-4
+
+
+def test_gpt_tinys_layers_start_silent_and_follow_the_width():
+    fresh = Fresh("gpt-tiny", {"width": 64}, 0)
+    assert fresh.config.feed_forward.width == 256
+    for name, _ in fresh.outline.named_parameters():
+        assert next(fresh.blocks(name)).any() != name.endswith("output.weight")
+
+
+def test_a_small_preset_is_still_of_its_family():
+    mixers = Fresh("jamba-52b", {"layers": 2}, 0).config.mixers
+    assert [type(mixer).__name__ for mixer in mixers] == ["MambaConfig", "AttentionConfig"]
+    with pytest.raises(uwaga.UwagaError, match=r"width is 100.*multiples of heads"):
+        uwaga.create("llama-7b", width=100, heads=8)

@@ -66,8 +66,9 @@ class Settings:
             raise UwagaError(f"config.json's {key} must be true or false, not {value!r:.60}")
         return value
 
-    def activation(self, key: str, default: str) -> Activation:
-        return ACTIVATIONS.get(str(self.get(key, default))) or self.refuse(key, ", ".join(ACTIVATIONS))
+    def activation(self, key: str, default: str, **others: Activation) -> Activation:
+        known = ACTIVATIONS | others
+        return known.get(str(self.get(key, default))) or self.refuse(key, ", ".join(known))
 
     def architecture(self, default: str) -> str:
         names = self.get("architectures")
@@ -114,6 +115,7 @@ class Family:
     bare: bool = False  # whether it is saved without the prefix
     generation: Mapping[str, Any] = field(default_factory=dict)  # the settings that a file need not state
     written: Callable[[Config], Mapping[str, Any]] = lambda config: {}  # what a saved config.json must spell out
+    shapes: Callable[[Config], Mapping[str, tuple[int, ...]]] = lambda config: {}  # of tensors that we read as matrices
 
     def stored(self, parameter: str) -> Stored:
         if self.modules is None or parameter in self.outside:

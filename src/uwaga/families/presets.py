@@ -5,15 +5,17 @@ No preset is named like a checkpoint on the Hub, such as gpt2, so a name means o
 
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from uwaga.config import ENDLESS
 from uwaga.errors import UwagaError
-from uwaga.families import family_of
+from uwaga.families import family_of, own
 from uwaga.families.family import MAX_LAYERS, Settings
-from uwaga.families.own import FORMAT_VERSION
+
+Start = Literal["gpt", "glorot", "silent"]
+"""How matrices are drawn: as in GPT-2; as in Glorot and Bengio 2010; or so that no layer adds anything at first."""
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class Preset:
     settings: Mapping[str, Any]  # what is left out has the family's default
     words: Mapping[str, str]  # from ours to the family's keys
     derived: Callable[[Settings], Mapping[str, Any]] = lambda settings: {}  # the settings that follow from others
-    glorot: bool = False  # whether its matrices start as in Glorot and Bengio 2010
+    start: Start = "gpt"
+    expansion: int | None = None  # the feed-forward's width in widths, unless it is set
+    variants: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # what some tasks of training change
 
     def but(self, **changes: Any) -> Self:
         """Takes our words, and the family's own keys."""
@@ -32,27 +36,62 @@ class Preset:
         """Its whole config.json. A mistake is told in our words."""
         try:
             settings = Settings({**self.settings, **self.derived(Settings(self.settings))})
+            if self.expansion:
+                inner = self.expansion * settings.size(self.words["width"])
+                settings = Settings({self.words["feed_forward"]: inner, **settings.values})
             last = family_of(settings).config(settings).vocabulary - 1
         except UwagaError as error:
             ours = {key: word for word, key in self.words.items()}
             message = re.sub(r"config\.json's|config\.json", lambda found: PLACES[found[0]], str(error))
             raise UwagaError(re.sub(r"\w+", lambda found: ours.get(found[0], found[0]), message)) from None
-        ids = {key: min(token, last) for key, token in settings.values.items() if key.endswith("_token_id")}
+        ids = {key: token and min(token, last) for key, token in settings.values.items() if key.endswith("_token_id")}
         return Settings({**settings.values, **ids})
 
 
-def _own(sizes: Mapping[str, Any], **fixed: Any) -> Preset:
-    settings = {"model_type": "uwaga", "format_version": FORMAT_VERSION, **sizes, **fixed, "eos_token_id": 1}
-    return Preset(settings, {word: word for word in sizes})
+def _own(sizes: Mapping[str, Any], *unset: str, **fixed: Any) -> Preset:
+    settings = {"model_type": "uwaga", **sizes, **fixed, "eos_token_id": 1}
+    words = {word: word for word in (*sizes, *unset)}
+    return Preset(settings, words, lambda settings: {"format_version": own.version(settings)})
+
+
+def _tiny(preset: Preset, expansion: int | None = None, **sizes: Any) -> Preset:
+    return replace(preset, expansion=expansion).but(**{"vocabulary": 4096, "width": 128, "layers": 4, **sizes})
 
 
 def _ends(start: int, end: int) -> dict[str, int]:
     return {"bos_token_id": start, "eos_token_id": end}
 
 
+def _whole_heads(settings: Settings) -> Mapping[str, Any]:
+    if settings.size("hidden_size", 4096) % (heads := settings.size("num_attention_heads", 32)):
+        settings.refuse("hidden_size", f"multiples of num_attention_heads, which is {heads}")
+    return {}
+
+
+def _some_attention(settings: Settings) -> Mapping[str, Any]:
+    last = settings.size("num_hidden_layers", 32, MAX_LAYERS) - 1
+    return {**_whole_heads(settings), "attn_layer_offset": min(settings.get("attn_layer_offset", 4), last)}
+
+
 def _alternating(settings: Settings) -> Mapping[str, Any]:
     pairs, odd = divmod(settings.size("num_layers", most=MAX_LAYERS), 2)
     return {"attention_types": [[["global", "local"], pairs], [["global"], odd]]}
+
+
+def _embedding_size(settings: Settings) -> Mapping[str, Any]:
+    electra = settings.get("model_type") == "electra"
+    return {"embedding_size": settings.size("embedding_size", settings.size("hidden_size"))} if electra else {}
+
+
+def _head_size(settings: Settings) -> Mapping[str, Any]:
+    width = settings.size("d_model")
+    return {"d_kv": width // settings.heads("num_heads", 1, width)}
+
+
+def _three_stages(settings: Settings) -> Mapping[str, Any]:
+    """Each has as many layers as the last, and twice its width and heads."""
+    layers, heads = settings.size("depths", most=MAX_LAYERS), settings.size("num_heads")
+    return {"depths": [layers] * 3, "num_heads": [heads, 2 * heads, 4 * heads]}
 
 
 PLACES = {"config.json's": "the setting", "config.json": "the preset"}
@@ -66,10 +105,22 @@ GROUPED = USUAL | {"kv_heads": "num_key_value_heads"}
 ACTIVATION = {"activation": "hidden_act"}
 EXPERTS = {"experts": "num_local_experts", "chosen_experts": "num_experts_per_tok"}
 OPENAI = STACK | {"width": "n_embd", "layers": "n_layer", "context": "n_positions", "heads": "n_head"}
+IMAGE = {"image_size": "image_size", "patch_size": "patch_size"}
 
-BASE = {"vocabulary": 37000, "context": 1024, "width": 512, "layers": 6, "heads": 8, "feed_forward": 2048}
-TRANSFORMER = replace(_own(BASE | {"activation": "relu", "norm_place": "after"}, decoder_start_token_id=0), glorot=True)
+CHOICES = ("feed_forward", "kv_heads", "positions")
+BASE = {"vocabulary": 37000, "context": 1024, "width": 512, "layers": 6, "heads": 8}
+PAPER = replace(
+    _own(BASE | {"activation": "relu", "norm_place": "after"}, *CHOICES, decoder_start_token_id=0), start="glorot"
+)
+TRANSFORMER = PAPER.but(feed_forward=2048)
+GPT = replace(
+    _own(BASE | {"activation": "relu_squared", "norm_place": "before", "positions": "rotary"}, *CHOICES, network="gpt"),
+    start="silent",
+)
 RECURRENT = {"vocabulary": 37000, "context": ENDLESS, "width": 1024, "layers": 4}
+LSTM = _own(RECURRENT, network="lstm")
+ATTENDING = {"network": "lstm-attention", "decoder_start_token_id": 0}
+LSTM_FOR_PAIRS = dict.fromkeys(("seq2seq", "denoise"), ATTENDING | {"context": 256, "vocabulary": 8000})
 GPT2 = Preset(
     {"model_type": "gpt2", **_ends(50256, 50256)},
     OPENAI | {"feed_forward": "n_inner", "activation": "activation_function"},
@@ -80,22 +131,47 @@ GPT3 = Preset(
     | {"layers": "num_layers", "heads": "num_heads", "activation": "activation_function", "window": "window_size"},
     _alternating,
 )
-BERT = Preset({"model_type": "bert", "architectures": ["BertForMaskedLM"]}, USUAL | ACTIVATION)
-LLAMA = Preset({"model_type": "llama", **_ends(1, 2)}, GROUPED | ACTIVATION)
+BERT = Preset(
+    {"model_type": "bert", "architectures": ["BertForMaskedLM"]},
+    USUAL | ACTIVATION,
+    _embedding_size,
+    variants={"electra": {"model_type": "electra", "architectures": ["ElectraForPreTraining"]}},
+)
+LLAMA = Preset({"model_type": "llama", **_ends(1, 2)}, GROUPED | ACTIVATION, _whole_heads)
 LLAMA2 = LLAMA.but(context=4096, rms_norm_eps=1e-5)
 LLAMA3 = LLAMA2.but(vocabulary=128256, context=8192, kv_heads=8, rope_theta=500_000.0, **_ends(128000, 128001))
 MAMBA = Preset({"model_type": "mamba", **_ends(0, 0)}, STACK | {"state": "state_size"})
 RWKV = Preset({"model_type": "rwkv", "rescale_every": 0, **_ends(0, 0)}, STACK | {"feed_forward": "intermediate_size"})
-MIXTRAL = Preset({"model_type": "mixtral", **_ends(1, 2)}, GROUPED | ACTIVATION | EXPERTS)
+MIXTRAL = Preset({"model_type": "mixtral", **_ends(1, 2)}, GROUPED | ACTIVATION | EXPERTS, _whole_heads)
 JAMBA = Preset(
-    {"model_type": "jamba", **_ends(1, 2)}, GROUPED | EXPERTS | {"experts": "num_experts", "state": "mamba_d_state"}
+    {"model_type": "jamba", **_ends(1, 2)},
+    GROUPED | EXPERTS | {"experts": "num_experts", "state": "mamba_d_state"},
+    _some_attention,
 )
+T5 = Preset(  # version 1.1: gated, and with a head of its own
+    {"model_type": "t5", "feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
+    | {"decoder_start_token_id": 0, "pad_token_id": 0, "eos_token_id": 1},
+    STACK | {"width": "d_model", "layers": "num_layers", "context": "n_positions", "heads": "num_heads"}
+    | {"feed_forward": "d_ff"},
+    _head_size,
+)  # fmt: skip
+VIT = Preset(
+    {"model_type": "vit", "architectures": ["ViTForImageClassification"]},
+    {word: USUAL[word] for word in ("width", "layers", "heads", "feed_forward")} | ACTIVATION | IMAGE,
+    expansion=4,
+)
+SWIN = Preset(
+    {"model_type": "swin", "architectures": ["SwinForImageClassification"]},
+    {"width": "embed_dim", "layers": "depths", "heads": "num_heads", "window": "window_size"} | ACTIVATION | IMAGE,
+    _three_stages,
+)
+MIXED = {"attn_layer_period": 4, "attn_layer_offset": 1, "use_mamba_kernels": False}
 
 PRESETS = {
     "transformer-base": TRANSFORMER,  # Vaswani et al. 2017, table 3
     "transformer-big": TRANSFORMER.but(width=1024, heads=16, feed_forward=4096),
-    "lstm": _own(RECURRENT, network="lstm"),
-    "lstm-attention": _own(RECURRENT | {"context": 1024}, network="lstm-attention", decoder_start_token_id=0),
+    "lstm": LSTM,
+    "lstm-attention": LSTM.but(context=1024, **ATTENDING),
     "gpt1": Preset({"model_type": "openai-gpt"}, OPENAI | {"activation": "afn"}),
     "gpt2-124m": GPT2.but(layers=12, width=768, heads=12),
     "gpt2-355m": GPT2.but(layers=24, width=1024, heads=16),
@@ -124,15 +200,32 @@ PRESETS = {
     "rwkv-169m": RWKV.but(layers=12, width=768),
     "mixtral-8x7b": MIXTRAL.but(context=32768),
     "jamba-52b": JAMBA,
+    "gpt-tiny": _tiny(GPT, 4, context=256, heads=4),
+    "transformer-tiny": _tiny(PAPER, 4, vocabulary=8000, context=256, width=256, layers=3, heads=4),
+    "llama-tiny": _tiny(LLAMA, 3, context=256, heads=4),
+    "bert-tiny": _tiny(BERT, 4, context=128, heads=4),
+    "t5-tiny": _tiny(T5, 3, context=256, layers=3, heads=4),
+    "vit-tiny": VIT.but(width=128, layers=4, heads=4, image_size=32, patch_size=4),
+    "swin-tiny": SWIN.but(width=32, layers=2, heads=1, window=4, image_size=32, patch_size=2),
+    "mamba-tiny": _tiny(MAMBA),
+    "rwkv-tiny": _tiny(RWKV),
+    "jamba-tiny": _tiny(JAMBA, 2, context=256, heads=4, kv_heads=2, experts=4, **MIXED),
+    "lstm-tiny": _tiny(replace(LSTM, variants=LSTM_FOR_PAIRS), width=256, layers=2),
 }
 
 
-def preset(name: str, overrides: Mapping[str, Any]) -> Preset:
+def preset(name: str, overrides: Mapping[str, Any], task: str = "") -> Preset:
     if not isinstance(name, str) or name not in PRESETS:
         raise UwagaError(f"there is no preset {name!r:.60}; there are {', '.join(PRESETS)}")
-    words = PRESETS[name].words
-    for key in overrides.keys() - words.keys():
-        near = get_close_matches(key, words, 1, cutoff=0.8)
-        hint = f"did you mean {near[0]}?" if near else f"it has {', '.join(words)}"
-        raise UwagaError(f"the preset {name} has no setting {key}; {hint}")
-    return PRESETS[name].but(**{key: value for key, value in overrides.items() if value is not None})
+    found = PRESETS[name]
+    for key in sorted(overrides.keys() - found.words.keys()):
+        raise UwagaError(f"the preset {name} has no setting {key}; {_hint(key, found)}")
+    given = {key: value for key, value in overrides.items() if value is not None}
+    return found.but(**{**found.variants.get(task, {}), **given})
+
+
+def _hint(key: str, lacking: Preset) -> str:
+    if others := [name for name, each in PRESETS.items() if name.endswith("-tiny") and key in each.words]:
+        return f"it has {', '.join(lacking.words)}. For {key}, choose {' or '.join(others[:3])}"
+    near = get_close_matches(key, lacking.words, 1, cutoff=0.8)
+    return f"did you mean {near[0]}?" if near else f"it has {', '.join(lacking.words)}"

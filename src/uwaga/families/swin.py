@@ -69,6 +69,7 @@ SWIN = with_heads(
         },
         ignored=r".*\.relative_position_index",
         carried=r"embeddings\.mask_token",
+        shapes=vit.shapes,
     ),
     vit.HEADS,
 )

@@ -52,6 +52,16 @@ def block(ours: str, theirs: str, attention: str) -> Names:
     }
 
 
+def shapes(config: Config) -> dict[str, tuple[int, ...]]:
+    assert config.image is not None
+    return {
+        "embeddings.patch_embeddings.projection.weight": (config.width, config.image.channels, *config.image.patch),
+        "embeddings.patch_embeddings.projection.bias": (config.width,),
+        "embeddings.position_embeddings": (1, config.context, config.width),
+        "embeddings.cls_token": (1, 1, config.width),
+    }
+
+
 ENDS = {
     "patches": "embeddings.patch_embeddings.projection",
     "positions.table.weight": "embeddings.position_embeddings",
@@ -68,6 +78,7 @@ VIT = with_heads(
             **block("blocks.{}", "encoder.layer.{}", "attention"),
         },
         carried=r"pooler\..*|embeddings\.mask_token",
+        shapes=shapes,
     ),
     HEADS,
 )

@@ -1,7 +1,7 @@
 """A tokenizer on the tokenizers library. The pipeline in tokenizer.json decides, whatever class other files name."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import tokenizers
@@ -86,11 +86,23 @@ class PipelineTokenizer(Tokenizer):
     def controls_among(self, texts: Iterable[str]) -> frozenset[int]:
         return self.control_ids.intersection(self._pipeline.token_to_id(unicode(text)) for text in texts)
 
-    def encode_chat(self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] | None = None) -> list[int]:
+    def encode_chat(
+        self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] | None = None, prompt: bool = True
+    ) -> list[int]:
         given = {"messages": checked_messages(messages), "tools": tools}
+        render = partial(self._template.render, prompt=prompt)
         if any(not self.control_ids.isdisjoint(self._encode(text, framed=False)) for text in strings_in(given)):
-            return self._literal.encode(self._template.render, given)
-        return self._encode(self._template.render(given), framed=False)
+            return self._literal.encode(render, given)
+        return self._encode(render(given), framed=False)
+
+    @property
+    def chats(self) -> bool:
+        return bool(self._templates)
+
+    def portable(self) -> tuple[tokenizers.Tokenizer, dict[str, Any]]:
+        """A copy of the pipeline, and the settings that go with it, for a model of any family."""
+        template = {"chat_template": self._templates} if self._templates else {}
+        return tokenizers.Tokenizer.from_str(self._pipeline.to_str()), {**self._named, **template}
 
     def _spells_control(self, text: str, ids: list[int]) -> bool:
         """The unknown token is common, and seldom because a text spells it."""

@@ -32,13 +32,13 @@ class ChatTemplate:
         except (jinja2.TemplateError, KeyError, TypeError) as error:
             raise UwagaError(f"the model's chat template is broken: {error!r}") from error
 
-    def render(self, content: Mapping[str, Any]) -> str:
-        """`content` has the messages and the tools."""
+    def render(self, content: Mapping[str, Any], prompt: bool = True) -> str:
+        """`content` has the messages and the tools. A `prompt` ends by opening the assistant's turn."""
         template = self._with_tools if content["tools"] else self._plain
         if template is None:
             raise UwagaError("this model's chat template has no place for tools")
         try:
-            return template.render(content, add_generation_prompt=True)
+            return template.render(content, add_generation_prompt=prompt)
         except Exception as error:  # a template is a program, and can fail in any way
             raise UwagaError(f"the model's chat template refused this conversation: {error}") from error
 

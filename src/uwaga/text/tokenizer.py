@@ -38,8 +38,10 @@ class Tokenizer(ABC):
     def encode_literal(self, text: str, target: bool = False) -> Encoded:
         """The same, but text that spells a control token stays ordinary text."""
 
-    def encode_chat(self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] | None = None) -> list[int]:
-        """The prompt for the assistant's next turn. Only the template emits control tokens, never a message."""
+    def encode_chat(
+        self, messages: Sequence[Message], tools: Sequence[Mapping[str, Any]] | None = None, prompt: bool = True
+    ) -> list[int]:
+        """With `prompt`, the assistant's next turn is opened. Only the template emits control tokens, no message."""
         raise UwagaError(NO_CHAT)
 
     def decode(self, ids: Iterable[int], keep_control: bool = False) -> str:
