@@ -1,0 +1,153 @@
+"""Answering in a conversation, with a loss on the assistant's words alone (Ouyang et al. 2022)."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence, Sized
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+
+from uwaga.checkpoint import Checkpoint, Refit, files
+from uwaga.data import Table
+from uwaga.errors import UwagaError
+from uwaga.progress import note
+from uwaga.text.template import Message, checked_messages
+from uwaga.training.corpus import Stored
+from uwaga.training.objective import Lesson
+from uwaga.training.objectives.batches import UNSCORED, lesson_of
+from uwaga.training.objectives.task import Dropped, Example, Setup, Task, Values, filled, is_decoder
+from uwaga.training.spelling import Speller
+
+PROMPTS = ("prompt", "instruction", "question", "query", "problem")
+CONTEXTS = ("input", "passage")
+RESPONSES = ("response", "output", "completion", "answer", "solution")
+SPEAKERS = {"human": "user", "gpt": "assistant"}  # in ShareGPT's files
+PLAIN = (
+    "{% for message in messages %}{{ message.role | capitalize }}:\n{{ message.content }}"
+    "{% if message.role == 'assistant' %}END{% endif %}{{ '\\n\\n' }}{% endfor %}"
+    "{% if add_generation_prompt %}Assistant:\n{% endif %}"
+)
+NO_END = "the model has no control token to end an answer with; name one as eos_token in tokenizer_config.json"
+PROBE = ({"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Hi"})
+
+
+def asked(prompt: str, context: str | None) -> str:
+    return f"{filled(prompt)}\n\n{context}" if context and context.strip() else filled(prompt)
+
+
+class Chat(Task):
+    """Each answer follows the very ids that `chat` gives the model at that turn.
+
+    A conversation is one example while each prompt extends the last answer. Some templates rewrite earlier turns.
+    """
+
+    name = "chat"
+    forms = (
+        {"messages": ("conversation", "conversations"), "tools": ()},
+        {"prompt": PROMPTS, "context": CONTEXTS, "response": RESPONSES, "system": ("system_prompt",)},
+        {"prompt": ("input",), "response": RESPONSES, "system": ("system_prompt",)},
+    )
+    writes = ("response", "messages")
+    usual_length = 1024
+    fits = staticmethod(is_decoder)
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        if not (tokenizer := self.speller.framer.tokenizer).chats:
+            if not self.ends or self.ends[0] not in tokenizer.control_ids:
+                raise UwagaError(NO_END)
+            note("The model has no chat template, so it gets a plain one, which is saved with it.")
+            template = tokenizer.spell(self.speller.before) + PLAIN.replace("END", tokenizer.spell(self.ends[:1]))
+            self.source = Refit(self.source, side_files={"chat_template.jinja": template.encode()})
+            self.speller = Speller(self.source)
+        self._end = self._end_of_turn()
+        if self._end not in (
+            stated := self.stated("eos_token_id")
+        ):  # as in a base model that has its chat model's template
+            generation = files.parse_side(self.source.side_files, files.GENERATION) | {
+                "eos_token_id": [self._end, *stated]
+            }
+            self.source = Refit(self.source, side_files={files.GENERATION: json.dumps(generation, indent=2).encode()})
+
+    @staticmethod
+    def leaning(source: Checkpoint, table: Table) -> int:
+        return 2 if table.named else -1
+
+    def examples(self, values: Values) -> Iterator[Example]:
+        threads = list(self._threads(_messages(values), values.get("tools") or None))
+        most = self.limit + 1  # the last token is never read
+        if not (kept := [(ids, spans) for ids, spans in threads if spans[0] < most]):
+            raise Dropped(
+                f"as the --max-length of {self.limit:,} tokens ends before the answer" if threads else "with no answer"
+            )
+        for ids, spans in kept:
+            stop = max(min(stop, most) for start, stop in zip(spans[::2], spans[1::2], strict=True) if start < most)
+            yield Example([self.speller.framer.known(ids[:stop]), spans], any(len(each) > most for each, _ in threads))
+
+    def size(self, parts: Sequence[Sized]) -> int:
+        return len(parts[0]) - 1
+
+    def prompt(self, values: Values) -> Values:
+        return {"messages": list(takewhile(lambda message: message["role"] != "assistant", _messages(values)))}
+
+    def lesson(self, examples: Stored, picks: Sequence[int], seed: int | None) -> Lesson:
+        texts, spans = examples.columns(picks, seed)
+        answering = (
+            each.searchsorted(np.arange(len(ids)), "right") % 2 for ids, each in zip(texts, spans, strict=True)
+        )
+        targets = [np.where(own, ids, UNSCORED)[1:] for ids, own in zip(texts, answering, strict=True)]
+        return lesson_of([ids[:-1] for ids in texts], targets)
+
+    def _threads(self, messages: list[Message], tools: Any) -> Iterator[tuple[list[int], list[int]]]:
+        """Ids, with where each answer in them starts and stops."""
+        ids, spans, encode = list[int](), list[int](), self.speller.tokenizer.encode_chat
+        for turn, message in enumerate(messages):
+            if message["role"] != "assistant" or not any(each["content"].strip() for each in messages[:turn]):
+                continue
+            if not message["content"].strip() and not message.get("tool_calls"):
+                continue
+            prompt, whole = encode(messages[:turn], tools), encode(messages[: turn + 1], tools, prompt=False)
+            if prompt[: len(ids)] != ids:
+                yield ids, spans
+                spans = []
+            follows = whole[: len(prompt)] == prompt
+            answer = whole[len(prompt) :] if follows else self.speller.ids(message["content"])
+            ids = [*prompt, *takewhile(self._end.__ne__, answer), self._end]
+            spans += [len(prompt), len(ids)]
+        if spans:
+            yield ids, spans
+
+    def _end_of_turn(self) -> int:
+        """The token that the template puts after an answer."""
+        tokenizer = self.speller.tokenizer
+        whole = tokenizer.encode_chat(PROBE, prompt=False)
+        after = takewhile(lambda token: PROBE[1]["content"][-1] not in tokenizer.words([token]), reversed(whole))
+        closing = [token for token in after if token in tokenizer.control_ids][::-1]
+        if not (found := [token for token in closing if token in self.ends] or closing or self.ends):
+            raise UwagaError(NO_END)
+        return found[0]
+
+
+def _messages(values: Values) -> list[Message]:
+    if "messages" not in values:
+        turns = {"system": values.get("system"), "user": asked(values["prompt"], values.get("context"))}
+        return [
+            {"role": role, "content": text}
+            for role, text in (turns | {"assistant": filled(values["response"])}).items()
+            if text
+        ]
+    if not (given := values["messages"]):
+        raise Dropped("as empty")
+    try:
+        return checked_messages([_spelled(each) for each in given] if isinstance(given, list | tuple) else given)
+    except UwagaError as error:
+        raise Dropped("as broken", str(error)) from None
+
+
+def _spelled(message: Any) -> Any:
+    """Parquet gives every message the fields of all, with nulls."""
+    if not isinstance(message, Mapping):
+        return message
+    if "from" in message and "role" not in message:
+        return {"role": SPEAKERS.get(str(message["from"]), message["from"]), "content": message.get("value")}
+    return {key: value for key, value in message.items() if value is not None}
