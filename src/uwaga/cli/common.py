@@ -3,7 +3,8 @@
 import gc
 import json
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from uwaga.cli.options import Loading
@@ -16,15 +17,21 @@ if TYPE_CHECKING:
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def load_model(name: str, loading: Loading) -> "Model":
+@contextmanager
+def importing() -> Iterator[None]:
     gc.disable()  # importing PyTorch makes a million objects, none of them garbage
     try:
-        from uwaga.model import load
-
-        return load(name, **loading.given())
+        yield
     finally:
         gc.freeze()
         gc.enable()
+
+
+def load_model(name: str, loading: Loading) -> "Model":
+    with importing():
+        from uwaga.model import load
+
+        return load(name, **loading.given())
 
 
 def load_generator(name: str, loading: Loading, command: str) -> "Model":

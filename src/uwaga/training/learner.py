@@ -1,0 +1,95 @@
+"""A network under training: a step's gradient, the update, and the score on held-out examples."""
+
+import math
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from uwaga import machine
+from uwaga.training.objective import Examples, Objective
+from uwaga.training.optimisers import optimisers
+from uwaga.training.order import split
+from uwaga.training.recipes import Recipe
+
+
+class Slope(NamedTuple):
+    """What a step found, whose gradient now lies in the parameters as a sum."""
+
+    loss: float  # a sum
+    count: int  # of its terms
+    norm: float  # of the mean's gradient
+    forward: float  # the seconds without the way back, which foretell an evaluation's
+
+
+class Score(NamedTuple):
+    loss: float
+    accuracy: float | None  # from 0 to 100, for a task that is judged by it
+
+    def beats(self, other: "Score") -> bool:
+        return (self.accuracy or 0, -self.loss) > (other.accuracy or 0, -other.loss)
+
+
+class Learner:
+    def __init__(
+        self, network: nn.Module, objective: Objective, recipe: Recipe, dtype: torch.dtype, recompute: bool = False
+    ) -> None:
+        """`dtype` is that of the products. What is trained stays in float32."""
+        self.network, self.objective, self.recipe = network, objective, recipe
+        self._dtype, self._recompute = dtype, recompute
+        whole = nn.ModuleDict({"network": network, **({"extras": objective.extras} if objective.extras else {})})
+        self.parameters = {name: each for name, each in whole.named_parameters() if each.requires_grad}
+        needed = 3 * sum(each.nbytes for each in self.parameters.values())
+        way_out = "train an adapter with --lora, or choose a smaller model"
+        machine.require_memory("for gradients and moments, training", needed, machine.free_memory(), way_out)
+        self._optimisers = optimisers(self.parameters, recipe, dtype)
+
+    def weights(self) -> dict[str, Tensor]:
+        return {f"weight/{name}": each.detach() for name, each in self.parameters.items()}
+
+    def moments(self) -> dict[str, Tensor]:
+        return {name: each for optimiser in self._optimisers for name, each in optimiser.state.items()}
+
+    def slope(self, examples: Examples, picks: Sequence[int], seed: int, between: Callable[[], object]) -> Slope:
+        """Sums over as many lessons as the picks need, and calls `between` before each."""
+        loss, count, forward, dropout = 0.0, 0, 0.0, self.recipe.dropout
+        for part in split(picks, examples.sizes, self.recipe.pass_tokens if self.objective.splits else math.inf):
+            between()
+            began = time.monotonic()
+            if (lesson := self.objective.lesson(examples, part, seed)).count:
+                lesson = replace(lesson, batch=replace(lesson.batch, dropout=dropout, recompute=self._recompute))
+                with self._arithmetic():
+                    total = self.objective.loss(self.network, lesson, self.recipe.smoothing)
+                forward += time.monotonic() - began
+                total.backward()
+                loss, count = loss + total.item(), count + lesson.count
+        slopes = [each.grad for each in self.parameters.values() if each.grad is not None]
+        norm = torch.stack(torch._foreach_norm(slopes)).norm().item() / count if count else 0.0
+        return Slope(loss, count, norm, forward)
+
+    @torch.no_grad()
+    def update(self, slope: Slope, step: int, rate: float) -> None:
+        """One division takes the mean and clips it."""
+        clip = self.recipe.clip
+        if slope.count:
+            for optimiser in self._optimisers:
+                optimiser.update(step, rate, slope.count * max(1.0, slope.norm / clip if clip else 1.0))
+        for each in self.parameters.values():
+            each.grad = None
+
+    @torch.no_grad()
+    def score(self, examples: Examples, parts: Iterable[Sequence[int]]) -> Score:
+        loss, count, right = 0.0, 0, []
+        with self._arithmetic():
+            for part in parts:
+                if (lesson := self.objective.lesson(examples, part, None)).count:
+                    total, hits = self.objective.hits(self.network, lesson)
+                    loss, count = loss + total.item(), count + lesson.count
+                    right += [] if hits is None else [hits]
+        return Score(loss / max(count, 1), 100 * sum(right) / count if right else None)
+
+    def _arithmetic(self) -> torch.autocast:
+        return torch.autocast("cpu", torch.bfloat16, enabled=self._dtype == torch.bfloat16)

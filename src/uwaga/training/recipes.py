@@ -1,0 +1,71 @@
+"""How to train when the user does not say: the defaults, by where a run starts from and by its task."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+from uwaga.config import Config
+from uwaga.training.options import Options
+
+Start = Literal["scratch", "full", "lora"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recipe:
+    lr: float  # the peak
+    batch_size: int  # in examples
+    batch_tokens: int = 4096  # a default batch of long examples is cut to about this
+    epochs: float
+    optimizer: str = "adamw"
+    schedule: str = "linear"
+    warmup: int | None = None  # in steps; if None, `warmup_share` of the run
+    warmup_share: float = 0.05
+    betas: tuple[float, float] = (0.9, 0.99)
+    eps: float = 1e-8
+    weight_decay: float = 0.01
+    clip: float = 1.0
+    dropout: float = 0.0
+    smoothing: float = 0.0
+    pass_tokens: int = 0  # 0 is as many as ACTIVATION_BYTES hold
+
+
+STARTS: dict[Start, Recipe] = {
+    "scratch": Recipe(lr=3e-3, batch_size=64, epochs=5, optimizer="muon", weight_decay=0.1),
+    "full": Recipe(lr=5e-5, batch_size=16, epochs=3),
+    "lora": Recipe(lr=5e-4, batch_size=16, epochs=3, weight_decay=0.0),
+}
+TASKS: dict[tuple[str, Start], dict[str, Any]] = {
+    ("causal", "scratch"): {"batch_tokens": 2048},
+    ("seq2seq", "scratch"): {"batch_size": 128, "epochs": 10, "dropout": 0.1, "smoothing": 0.1},
+    ("classify", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
+    ("tag", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
+    ("causal", "full"): {"epochs": 1},
+    ("chat", "full"): {"batch_size": 8, "epochs": 1},
+    ("classify", "full"): {"lr": 1e-4, "batch_size": 32, "dropout": 0.1},
+    ("tag", "full"): {"dropout": 0.1},
+    ("contrastive", "full"): {"lr": 2e-5, "batch_size": 32, "epochs": 1},
+    ("causal", "lora"): {"epochs": 1},
+    ("chat", "lora"): {"batch_size": 8, "epochs": 1},
+}
+PAPER_WARMUP = 4000
+PAPER: dict[str, Any] = {"optimizer": "adamw", "betas": (0.9, 0.98), "eps": 1e-9, "weight_decay": 0.0}
+PAPER |= {"dropout": 0.1, "smoothing": 0.1}  # Vaswani et al. 2017, sections 5.3 and 5.4
+ACTIVATION_BYTES = 1e9
+
+
+def recipe_for(options: Options, task: str, start: Start, config: Config, mean_size: float) -> Recipe:
+    """`mean_size` is an example's, in tokens."""
+    recipe = replace(STARTS[start], **TASKS.get((task, start), {}))
+    batch_size = max(1, min(recipe.batch_size, round(recipe.batch_tokens / mean_size)))
+    recipe = replace(recipe, batch_size=batch_size, pass_tokens=recipe.pass_tokens or _pass_tokens(config))
+    if options.schedule == "paper":
+        warmup = PAPER_WARMUP if options.warmup is None else options.warmup
+        recipe = replace(recipe, **PAPER, warmup=warmup, lr=1 / math.sqrt(config.width * max(warmup, 1)))
+    given = {each.name: getattr(options, each.name, None) for each in fields(Recipe)}
+    return replace(recipe, **{name: value for name, value in given.items() if value is not None})
+
+
+def _pass_tokens(config: Config) -> int:
+    """For the way back, a block keeps about twenty float32 numbers for each channel of a token."""
+    depth = len(config.order or config.mixers) + sum(len(stage.mixers) for stage in config.stages)
+    return min(max(int(ACTIVATION_BYTES / (80 * max(depth, 1) * config.width)), 256), 8192)
