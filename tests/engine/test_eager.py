@@ -45,6 +45,14 @@ def test_encoder_decoders_equal_transformers(device, case, tmp_path):
     assert ours.generate(IDS[:50], beams=3, max_tokens=20).tokens == beams.tolist()
 
 
+@pytest.mark.parametrize("preset", ["lstm", "lstm-attention"])
+def test_lstms_equal_the_kernels(device, preset, tmp_path):
+    (kernels := uwaga.create(preset, vocabulary=300, width=16, layers=2)).save(tmp_path)
+    got, want = (each.generate(IDS[:40], max_tokens=9, beams=2) for each in (load(tmp_path, device), kernels))
+    assert got.tokens == want.tokens
+    assert got.logprobs == pytest.approx(want.logprobs, abs=1e-4)
+
+
 def test_bfloat16_loses_about_what_it_does_in_transformers(device, tiny_folder):
     exact = reference()(torch.tensor([IDS])).logits[0]
     rounded = AutoModelForCausalLM.from_pretrained(tiny_folder, dtype=torch.bfloat16)(torch.tensor([IDS])).logits[0]

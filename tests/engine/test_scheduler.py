@@ -14,7 +14,7 @@ from uwaga.engine import BeamSearch, Engine, Generation, Sampling, Scoring
 from uwaga.engine.pages import PagePool
 from uwaga.engine.sampling import uniform
 from uwaga.engine.slots import slots_for
-from uwaga.ops.batch import EMPTY, PAGE, transitions
+from uwaga.ops.batch import EMPTY, PAGE, Segment, Stop, transitions
 from uwaga.ops.runner import Capacity, Choice, Runner
 
 
@@ -205,6 +205,38 @@ def test_a_state_is_reused_only_where_it_was_saved(grows):
     assert reused([4] * 40, 100) == 0
     assert reused([4] * 40 + expected([4] * 40, 100, 0) + [3]) == 128
     assert reused([4] * 40 + expected([4] * 40, 80, 0)) == 32  # a reply keeps only its latest state
+
+
+def test_samples_leave_their_prompts_state_and_a_restart_drops_it():
+    engine, prompt = Engine(Ledger(Capacity(pages=60, slots=20), grows=False)), [1] * 97
+    counters = engine.scheduler.counters
+    for restart, reused in ((False, 0), (False, 96), (True, 96)):
+        if restart:
+            engine.scheduler.restart()
+        group = [Generation(prompt, Sampling(40, temperature=1.0), sample) for sample in range(2)]
+        group[0].followers = group[1:]
+        engine.scheduler.waiting.append(group[0])
+        while engine.step():
+            pass
+        assert counters.reused_tokens == reused
+
+
+def test_saved_states_keep_to_their_allowance():
+    runner = Ledger(Capacity(pages=1), grows=False)
+    runner.slots, runner.slot_bytes = 100, 16 << 20
+    engine = Engine(runner)
+    for length in range(1, 30):
+        engine.submit([generation := Generation([2] * length + [1] * 40, Sampling(1))])
+        generation.future.result(10)
+    assert 8 <= len(runner.states) <= 12
+
+
+@pytest.mark.parametrize(
+    "stops", [[], [(0, 0), (1, 0)], [(0, 3), (2, 0)], [(0, 0), (2, EMPTY)], [(0, 0), (0, 1), (2, 0)]]
+)
+def test_no_kernel_gets_a_slot_out_of_range(stops):
+    with pytest.raises(ValueError, match="stop"):
+        Ledger(Capacity(pages=1, slots=3)).step([Segment([1, 2], 0, 0, [0], None, [Stop(*each) for each in stops])], [])
 
 
 def test_what_can_never_fit_is_refused():

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import PRECISIONS, error, network, random_ids, weights_of
+from uwaga import UwagaError
 from uwaga.config import (
     ENDLESS,
     AttentionConfig,
@@ -130,9 +131,21 @@ def test_a_scan_keeps_no_state_for_each_token():
     model, kept = lasting(MAMBA), []
     with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x, lambda x: x):
         x = model.blocks[0].mixer(torch.randn(640, 40), Batch.of([random_ids(640)]), model.positions)
-    scan = x.grad_fn.next_functions[0][0]
-    assert isinstance(scan, Recurrence._backward_cls)
-    assert max(*kept, scan.carry.slots.size) <= 640 * 2 * 80
+    assert isinstance(x.grad_fn.next_functions[0][0], Recurrence._backward_cls)
+    assert max(kept) <= 640 * 2 * 80
+
+
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_loss_takes_ids_as_other_calls_do(kind):
+    model = lasting(KINDS[kind])
+
+    def loss(texts):
+        return model.loss(*[texts] * (2 if model.encoder else 1))
+
+    assert loss([1, 2, 3]) == loss([[1, 2, 3]]) == loss(torch.tensor([1, 2, 3]))
+    for texts, cause in (([[1, 300]], "token id"), ([[1.5, 2]], "token id"), ([[1, 2], []], "empty"), ([[1]], "two")):
+        with pytest.raises(UwagaError, match=cause):
+            loss(texts)
 
 
 def test_rwkv_stays_finite_over_100_000_tokens():

@@ -240,3 +240,10 @@ def test_a_closed_or_dropped_stream_stops_and_frees_its_pages(configured, drop):
             time.sleep(0.01)
     assert scheduler.pool.in_use == 0
     assert scheduler.counters.steps <= steps + 1
+
+
+def test_a_model_with_no_context_of_its_own_still_ends():
+    model = uwaga.create("mamba-130m", vocabulary=50, width=16, layers=1)
+    for options, count in (({}, 2048), ({"min_tokens": 100}, 2148), ({"max_tokens": 2500}, 2500)):
+        completion = model.generate([1], ignore_eos=True, **options)
+        assert (len(completion.tokens), completion.finish_reason) == (count, "length")

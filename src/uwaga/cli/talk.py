@@ -10,6 +10,7 @@ from typer import Argument, Context, Option
 
 from uwaga.cli.common import DEFAULT_MODEL, load_generator, standard_input
 from uwaga.cli.options import Decoding, Encoding, Json, Loading, ModelName
+from uwaga.config import ENDLESS
 from uwaga.errors import UwagaError
 from uwaga.results import Completion
 
@@ -78,6 +79,8 @@ def _answer(model: "Model", prompt: Any, manner: Manner) -> Completion:
             print(whole if manner.as_json else f"--- {number} ---\n{completion.text}")
     if cut := [len(each.tokens) for each in completions if each.finish_reason == "length"]:
         cause = "--max-tokens" if cut[0] == manner.options.get("max_tokens") else "the model's limit"
+        if model.config.context == ENDLESS and manner.options.get("max_tokens") is None:
+            cause = "the default of --max-tokens"
         print(f"[cut off after {cut[0]:,} tokens by {cause}]", file=sys.stderr)
     return completions[0]
 

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from numbers import Number
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from uwaga import ops
-from uwaga.config import Config
-from uwaga.errors import UwagaError
+from uwaga.config import Config, LearnedPositions
+from uwaga.errors import UwagaError, whole
 from uwaga.nn.experts import imbalance
 from uwaga.nn.linear import Linear
 from uwaga.nn.stack import Stack
 from uwaga.ops import Batch
 
-Texts = Tensor | Sequence[Sequence[int]]
-"""Ids [..., length], or lists of ids of any lengths."""
+Texts = Tensor | Sequence[int] | Sequence[Sequence[int]]
+"""Ids [..., length], a list of ids, or several lists of any lengths."""
 
 
 class Network(Stack):
@@ -56,9 +58,24 @@ class Network(Stack):
     def _packed(self, ids: Texts, target: Texts | None) -> Batch:
         if (target is None) != (self.encoder is None):
             raise UwagaError("an encoder-decoder takes the ids of a source and a target, and a decoder only one text's")
-        *sources, sequences = (
-            each.reshape(-1, each.shape[-1]).tolist() if isinstance(each, Tensor) else each
-            for each in (ids, target)
-            if each is not None
-        )
-        return Batch.of(sequences, self.embedding.weight.device, *sources)
+        device = self.embedding.weight.device
+        if target is None or self.config.encoder is None:
+            return Batch.of(_lists(ids, self.config), device)
+        sources, targets = _lists(ids, self.config.encoder), _lists(target, self.config)
+        if len(sources) != len(targets):
+            raise UwagaError(f"there are {len(sources):,} sources and {len(targets):,} targets; give one for each")
+        return Batch.of(targets, device, sources)
+
+
+def _lists(given: Any, config: Config) -> list[list[int]]:
+    texts = given.reshape(-1, given.shape[-1]).tolist() if isinstance(given, Tensor) else given
+    texts = [texts] if len(texts) and isinstance(texts[0], Number) else texts
+    for text in texts:
+        if not len(text):
+            raise UwagaError("a text is empty")
+        if len(text) > config.context and isinstance(config.positions, LearnedPositions):
+            raise UwagaError(f"a text has {len(text):,} tokens, but the model's context is {config.context:,}")
+        if set(map(type, text)) != {int} or min(text) < 0 or max(text) >= config.vocabulary:
+            for token in text:
+                whole("a token id", token, 0, config.vocabulary - 1)
+    return [list(map(int, text)) for text in texts]

@@ -28,7 +28,8 @@ def convolve(x: Tensor, weight: Tensor, bias: Tensor | None, batch: Batch, state
 @op
 def blend(x: Tensor, shares: Tensor, batch: Batch, state: Recurrent) -> Tensor:
     """share * x + (1 - share) * the row before, for each of `shares` [count, 1, width], side by side."""
-    return _run(lambda last, row: ((shares * row + (1 - shares) * last).flatten(), row[None]), batch, state, x)
+    last = _run(lambda last, row: (last[0], row[None]), batch, state, x)
+    return (shares * x + (1 - shares) * last).transpose(0, 1).flatten(1)
 
 
 @op
@@ -76,6 +77,9 @@ def average(keys: Tensor, values: Tensor, log_rates: Tensor, bonus: Tensor, batc
 def lstm(gates: Tensor, weight: Tensor, directions: int, batch: Batch, state: Recurrent) -> Tensor:
     """`gates` has each token's own part of i, f, g and o. A second direction reads backwards, and keeps no state."""
 
+    if not len(gates):
+        return gates[:, : state.width]
+
     def direction(gates: Tensor, weight: Tensor, backwards: bool) -> Tensor:
         def transition(held: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
             i, f, g, o = (own + weight.float() @ held[0]).chunk(4)
@@ -98,7 +102,7 @@ def _run(transition: Transition, batch: Batch, state: Recurrent, *inputs: Tensor
     slots, outputs = (batch.cache or {}).get(state), []
     for segment, *rows in zip(batch.segments, *(each_segment(x.float(), batch) for x in inputs), strict=True):
         stops = {} if slots is None else dict(segment.stops)
-        held = rows[0].new_zeros(state.depth, state.width) if slots is None else slots[stops[segment.start]]
+        held = rows[0].new_zeros(state.depth, state.width) if slots is None else slots[stops[segment.start]].clone()
         for position, row in enumerate(zip(*rows, strict=True), segment.start + 1):
             output, held = transition(held, *row)
             outputs.append(output)

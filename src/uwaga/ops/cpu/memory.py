@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from uwaga.errors import UwagaError
 from uwaga.ops.cpu.layout import round_up
 
 Array: TypeAlias = NDArray[Any]
@@ -37,7 +38,10 @@ class Arena:
         return self.zeros(dtype, rows, (-(-width // per_line) | 1) * per_line)[:, :width]
 
     def _map(self, size: int) -> Array:
-        memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private, so a forked process gets its own
+        try:
+            memory = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)  # private, so a forked process gets its own
+        except OSError:
+            raise UwagaError(f"there is no room for a buffer of {size / 1e9:,.1f} GB; choose a smaller model") from None
         if self._huge and hasattr(mmap, "MADV_HUGEPAGE"):
             with suppress(OSError):  # a system without them
                 memory.madvise(mmap.MADV_HUGEPAGE)

@@ -19,7 +19,7 @@ class CrossEntropy(torch.autograd.Function):
         context: Any, x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float, learns: bool
     ) -> Tensor:
         dtype = torch.get_autocast_dtype("cpu") if torch.is_autocast_enabled("cpu") else weight.dtype
-        to_x, to_weight, to_bias = context.slopes = [
+        to_x, to_weight, to_bias = [
             torch.zeros_like(each) if learns and needed and each is not None else None
             for each, needed in zip((x, weight, bias), context.needs_input_grad, strict=False)
         ]
@@ -34,12 +34,13 @@ class CrossEntropy(torch.autograd.Function):
                 to_weight.addmm_(logits.T, inputs) if to_weight.dtype == dtype else to_weight.add_(logits.T @ inputs)
             if to_bias is not None:
                 to_bias += logits.sum(0, dtype=torch.float32)
+        context.save_for_backward(to_x, to_weight, to_bias)
         return losses.sum()
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if each is None else each * slope for each in context.slopes), None, None, None
+        return *(None if each is None else each * slope for each in context.saved_tensors), None, None, None
 
 
 def _cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float) -> Tensor:

@@ -29,34 +29,35 @@ class Recurrence(torch.autograd.Function):
     ) -> Tensor:
         writes = np.cumsum(positions.numpy() % CHUNK == 0) - 1
         slots = _with_empty_row(writes[-1] + 1, len(own) * depth * STRIPE)
-        carry = Carry(slots, np.where(positions.numpy() == 0, EMPTY, np.roll(writes, 1)), writes, depth)
+        carry = Carry(array(slots[1:]), np.where(positions.numpy() == 0, EMPTY, np.roll(writes, 1)), writes, depth)
         out = _rows(len(positions), width)
         given = {"carry": carry, "inputs": tuple(map(array, inputs)), "terms": array(own)}
         run(f"recurrences.{op}", rows=np.array([len(out)]), **given, out=out)
-        context.op, context.carry = op, carry
-        context.save_for_backward(own, *inputs)
+        context.op, context.carry = op, carry[1:]
+        context.save_for_backward(slots, own, *inputs)
         return torch.from_numpy(out)
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        (own, *inputs), rows, threads = context.saved_tensors, len(slope), parts()
+        (slots, own, *inputs), rows, threads = context.saved_tensors, len(slope), parts()
+        carry = Carry(array(slots[1:]), *context.carry)
         shared = [context.op == "scan" and index in (2, 3) for index in range(len(inputs))]  # by all the channels
         slopes = [
-            x.new_zeros(threads * rows, x.shape[1]) if summed else torch.from_numpy(_rows(*x.shape))
+            x.new_zeros(threads * rows, x.shape[1]) if summed else empty(*x.shape)
             for x, summed in zip(inputs, shared, strict=True)
         ]
         to_terms = torch.zeros_like(own)
         run(
             f"recurrences.{context.op}_back",
             rows=rows,
-            carry=context.carry,
+            carry=carry,
             inputs=tuple(map(array, inputs)),
             terms=array(own),
             to_out=array(slope),
             to_inputs=tuple(each.numpy() for each in slopes),
             to_terms=to_terms.numpy(),
-            scratch=_rows(len(own) + threads * (CHUNK + 1), context.carry.depth * STRIPE),
+            scratch=_rows(len(own) + threads * (CHUNK + 1), carry.depth * STRIPE),
         )
         slopes = [x.unflatten(0, (-1, rows)).sum(0) if summed else x for x, summed in zip(slopes, shared, strict=True)]
         return None, None, None, None, to_terms, *slopes
@@ -66,19 +67,21 @@ class Lstm(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, own: Tensor, weight: Tensor, bounds: Array, backwards: bool) -> Tensor:
         rows, width = len(own), weight.shape[1]
-        gates, held, hidden = _rows(rows, 4 * width), _with_empty_row(rows, width), _rows(rows, width)
-        _walk("lstm.forward", bounds, backwards, weight, Cells(no_carry(width), array(own), gates, held, hidden))
-        context.kept, out = (gates, held, bounds, backwards), torch.from_numpy(hidden)
-        context.save_for_backward(weight, out)
-        return out
+        gates, held, hidden = empty(rows, 4 * width), _with_empty_row(rows, width), empty(rows, width)
+        cells = Cells(no_carry(width), *map(array, (own, gates, held[1:], hidden)))
+        _walk("lstm.forward", bounds, backwards, weight, cells)
+        context.walk = bounds, backwards
+        context.save_for_backward(weight, gates, held, hidden)
+        return hidden
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        (weight, hidden), (gates, held, bounds, backwards) = context.saved_tensors, context.kept
-        slopes = Slopes(gates, held, array(slope), _with_empty_row(*held.shape), _with_empty_row(*gates.shape))
+        (weight, gates, held, hidden), (bounds, backwards) = context.saved_tensors, context.walk
+        to_held, to_own = _with_empty_row(*hidden.shape)[1:], _with_empty_row(*gates.shape)[1:]
+        slopes = Slopes(*map(array, (gates, held[1:], slope, to_held, to_own)))
         _walk("lstm.backward", bounds, not backwards, weight.T, slopes)
-        before, to_own = hidden.roll(-1 if backwards else 1, 0), torch.from_numpy(slopes.to_own)
+        before = hidden.roll(-1 if backwards else 1, 0)
         before[bounds[1:] - 1 if backwards else bounds[:-1]] = 0
         return to_own, to_own.T @ before, None, None
 
@@ -86,7 +89,7 @@ class Lstm(torch.autograd.Function):
 def _recur(op: str, count: int, *arguments: Any) -> Tensor | None:
     """The form's arguments are that many inputs, its parameters, the batch and the state."""
     *tensors, batch, state = arguments
-    if batch.cache is not None:
+    if batch.cache is not None or batch.positions[0]:
         return None
     own = getattr(terms, op)(*tensors[count:])
     width = state.width * (own.shape[1] // STRIPE if op == "blend" else 1)
@@ -97,7 +100,7 @@ def _recur(op: str, count: int, *arguments: Any) -> Tensor | None:
 def _lstm(gates: Tensor, weight: Tensor, directions: int, batch: Batch, state: Recurrent) -> Tensor | None:
     if batch.cache is not None:
         return None
-    bounds = np.cumsum([0, *(len(segment.tokens) for segment in batch.segments)])
+    bounds = np.unique(np.cumsum([0, *(len(segment.tokens) for segment in batch.segments)]))
     sides = zip(gates.float().chunk(directions, -1), weight.float().chunk(directions), (False, True), strict=False)
     return torch.cat([Lstm.apply(own, matrix, bounds, side) for own, matrix, side in sides], -1).to(gates.dtype)
 
@@ -114,10 +117,11 @@ def _rows(rows: int, width: int) -> Array:
     return empty(rows, width).numpy()
 
 
-def _with_empty_row(rows: int, width: int) -> Array:
-    whole = _rows(1 + rows, width)
+def _with_empty_row(rows: int, width: int) -> Tensor:
+    """A kernel gets the rows from the second on, and finds zeros before them."""
+    whole = empty(1 + rows, width)
     whole[0] = 0
-    return whole[1:]
+    return whole
 
 
 OPS: dict[str, Callable[..., Tensor | None]] = {

@@ -60,13 +60,13 @@ class Activate(torch.autograd.Function):
 class Rotate(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, x: Tensor, turn: Tensor) -> Tensor:
-        context.turn = turn
+        context.save_for_backward(turn)
         return _turned(x, turn, 1.0)
 
     @staticmethod
     @once_differentiable
     def backward(context: Any, slope: Tensor) -> tuple[Tensor | None, ...]:
-        return _turned(slope, context.turn, -1.0), None
+        return _turned(slope, context.saved_tensors[0], -1.0), None
 
 
 class Add(torch.autograd.Function):
