@@ -10,6 +10,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+import uwaga
+from tests.adapted import adapt
 from tests.support import edit_json, reference
 
 COMMIT = "a" * 40
@@ -116,3 +118,20 @@ def test_an_unknown_name(hub):
     done, _ = hub("info", "test/nothing")
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].startswith("uwaga: test/nothing is not a folder")
+
+
+def test_an_adapter_by_name(hub, folder, tiny_folder):
+    adapt(tiny_folder, folder)
+    first, _ = hub(*CHAT)
+    assert json.loads(first.stdout)["tokens"] == uwaga.load(folder).chat("Hi", max_tokens=4).tokens
+    second, requests = hub(*CHAT)
+    assert (second.stdout, requests) == (first.stdout, [])
+
+
+def test_an_adapter_records_its_bases_commit(hub, tiny_folder, tmp_path):
+    adapt(tiny_folder, tmp_path / "adapter")
+    hub("export", "test/tiny", "--adapter", tmp_path / "adapter", "--out", tmp_path / "copy")
+    options = json.loads((tmp_path / "copy" / "adapter_config.json").read_text())
+    assert (options["base_model_name_or_path"], options["revision"]) == ("test/tiny", COMMIT)
+    done, requests = hub("chat", "Hi", "--model", tmp_path / "copy", "--max-tokens", "4")
+    assert (done.returncode, requests) == (0, [])

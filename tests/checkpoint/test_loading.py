@@ -186,7 +186,7 @@ def test_json_as_windows_editors_save_it(tiny, folder):
         ({"threads": 0}, "threads must be"),
         ({"cache_tokens": 10**13}, "lower cache_tokens"),
         ({"revision": "main"}, "is a folder"),
-        ({"adapter": "x"}, "option adapter is not supported"),
+        ({"draft": "x"}, "option draft is not supported"),
     ],
 )
 def test_bad_options(tiny_folder, options, message):

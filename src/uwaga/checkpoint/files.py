@@ -11,6 +11,9 @@ from uwaga.errors import UwagaError
 CONFIG, GENERATION = "config.json", "generation_config.json"
 WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 """In order of preference."""
+ADAPTER, ADAPTER_WEIGHTS = "adapter_config.json", ("adapter_model.safetensors", "adapter_model.bin")
+CHANGES = "adapter_changes.json"
+"""Our own: how the config.json that an adapter needs differs from its base's."""
 TOKENIZER = (
     "tokenizer.json",
     "tokenizer_config.json",
@@ -48,6 +51,11 @@ class Module(NamedTuple):
     def weights(self) -> list[str]:
         """The files that may hold them, in order of preference."""
         return [f"{self.path}/{name}" for name in WEIGHTS[::2] if self.kind in ("Dense", "LayerNorm")]
+
+
+def is_adapter(folder: Path) -> bool:
+    """A folder that has both an adapter and a whole model is that model."""
+    return (folder / ADAPTER).exists() and not any((folder / name).exists() for name in WEIGHTS)
 
 
 def side_files(folder: Path) -> dict[str, bytes]:

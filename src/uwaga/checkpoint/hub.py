@@ -37,7 +37,7 @@ def locate(name: str | os.PathLike[str], revision: str | None = None, weights: b
     if is_preset(name):
         raise UwagaError(f'{name} is a preset, which has no trained weights; uwaga.create("{name}") makes a new one')
     try:
-        return _cached(name, revision, weights) or _download(name, revision, weights)
+        return _cached(name, revision, weights) or _cached_adapter(name, revision) or _download(name, revision, weights)
     except UwagaError:
         raise
     except Exception as error:  # the hub's client raises its own errors, its HTTP library's and the system's
@@ -72,26 +72,56 @@ def _cached(name: str, revision: str | None, weights: bool) -> Path | None:
     return folder if whole or not weights else None
 
 
+def _cached_adapter(name: str, revision: str | None) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    if not isinstance(config := try_to_load_from_cache(name, files.ADAPTER, revision=revision), str):
+        return None
+    folder = Path(config).parent
+    return (
+        folder
+        if files.is_adapter(folder) and any(map(Path.exists, map(folder.joinpath, files.ADAPTER_WEIGHTS)))
+        else None
+    )
+
+
 def _download(name: str, revision: str | None, weights: bool) -> Path:
-    """Small files come first, so a folder with all its weights is complete."""
+    """Small files come first, so a folder with all its weights is complete. An adapter's are always fetched."""
     from huggingface_hub import hf_hub_download, list_repo_files, snapshot_download
 
     log.warning("Downloading %s from the Hugging Face Hub.", name)
-    folder = Path(hf_hub_download(name, files.CONFIG, revision=revision)).parent
-    commit = folder.name
+    folder = _download_config(name, revision)
+    commit, plain = folder.name, (folder / files.CONFIG).exists()
     snapshot_download(name, revision=commit, allow_patterns=[*files.SIDE])
     if modules := files.module_folders(folder):
         snapshot_download(name, revision=commit, allow_patterns=[module.config for module in modules])
-    if weights:
-        family_of(_settings(folder))  # refuse before the long wait
+    if weights or not plain:
+        if plain:
+            family_of(_settings(folder))  # refuse before the long wait
         offered = list_repo_files(name, revision=commit)
         for module in modules:
             if entry := next((entry for entry in module.weights if entry in offered), None):
                 hf_hub_download(name, entry, revision=commit)
-        if entry := next((entry for entry in files.WEIGHTS if entry in offered), None):
+        if entry := next((entry for entry in (*files.WEIGHTS, *files.ADAPTER_WEIGHTS) if entry in offered), None):
+            for small in (files.ADAPTER, files.CHANGES) if entry in files.ADAPTER_WEIGHTS else ():
+                if small in offered:
+                    hf_hub_download(name, small, revision=commit)
             for file in files.weight_files(Path(hf_hub_download(name, entry, revision=commit))):
                 hf_hub_download(name, file.name, revision=commit)
     return folder
+
+
+def _download_config(name: str, revision: str | None) -> Path:
+    """The folder of a model's config.json, or else of an adapter's config."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import RemoteEntryNotFoundError
+
+    try:
+        return Path(hf_hub_download(name, files.CONFIG, revision=revision)).parent
+    except RemoteEntryNotFoundError:
+        with suppress(RemoteEntryNotFoundError):
+            return Path(hf_hub_download(name, files.ADAPTER, revision=revision)).parent
+        raise
 
 
 def _settings(folder: Path) -> Settings:

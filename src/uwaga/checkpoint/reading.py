@@ -7,18 +7,22 @@ from collections.abc import Collection, Iterator
 from dataclasses import replace
 from itertools import dropwhile
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from uwaga.checkpoint import files
+from uwaga.checkpoint.adapters_fitting import fitted
+from uwaga.checkpoint.adapters_format import AdapterFolder
 from uwaga.checkpoint.hub import locate
-from uwaga.checkpoint.tensors import TensorFile
+from uwaga.checkpoint.tensors import HeldTensors, TensorFile
 from uwaga.config import Config
 from uwaga.errors import UwagaError
 from uwaga.families import Family, Settings, family_of
 from uwaga.families.family import SHARED
 from uwaga.nn import outline
+from uwaga.nn.lora import Layers
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16, torch.float64)
 
@@ -40,23 +44,80 @@ def stored_shapes(family: Family, network: nn.Module) -> dict[str, dict[str, tup
     return table
 
 
-class Checkpoint:
-    """Every parameter has a tensor of its shape, and no tensor is left over. Opening one that differs is an error."""
+def tied_roles(config: Config) -> list[str]:
+    """The parameters that a network lacks because its token embedding does their work."""
+    return ["encoder.embedding.weight"] * bool(config.encoder and config.encoder.tied) + ["head.weight"] * config.tied
 
-    def __init__(self, name: str | os.PathLike[str], revision: str | None = None) -> None:
-        folder = locate(name, revision)
-        self.settings = read_settings(folder)
+
+class Origin(NamedTuple):
+    """Where a checkpoint's weights come from, as an adapter over them records it."""
+
+    name: str
+    revision: str | None
+    folder: Path
+    settings: Settings
+
+
+def find(
+    name: str | os.PathLike[str],
+    revision: str | None = None,
+    adapter: str | os.PathLike[str] | None = None,
+    weights: bool = True,
+) -> tuple[Origin, AdapterFolder | None]:
+    """A base, and the adapter over it if one is given, or if `name` is one."""
+    over = None if adapter is None else AdapterFolder(locate(adapter))
+    if over and over.base == name and not os.path.isdir(name):
+        revision = revision or over.revision
+    folder = locate(name, revision, weights)
+    if not over and files.is_adapter(folder):
+        over = AdapterFolder(folder)
+        name, folder = over.find_base(weights)
+    if files.is_adapter(folder):
+        raise UwagaError(f"{name} is an adapter, so it cannot be another's base; merge it first, with uwaga export")
+    local, settings, folder = (
+        os.path.isdir(os.path.expanduser(name)),
+        read_settings(folder),
+        Path(os.path.abspath(folder)),
+    )
+    return Origin(str(folder if local else name), None if local else folder.name, folder, settings), over
+
+
+class Checkpoint:
+    """Every parameter has a tensor of its shape, and no tensor is left over. Opening one that differs is an error.
+
+    Under an adapter, its pairs are in `layers`, and the tensors that it brings are read in place of the base's.
+    """
+
+    origin: Origin | None = None
+    adapter: AdapterFolder | None = None
+    layers: Layers = {}  # noqa: RUF012  # never changed in place
+    replaced: frozenset[str] = frozenset()  # the parameters that the adapter brings
+
+    def __init__(
+        self, name: str | os.PathLike[str], revision: str | None = None, adapter: str | os.PathLike[str] | None = None
+    ) -> None:
+        self.origin, self.adapter = find(name, revision, adapter)
+        folder, self.settings = self.origin.folder, self.origin.settings
+        self.side_files = files.side_files(folder)
+        if self.adapter:
+            self.settings = self.adapter.settings(self.settings)
+            self.side_files = self.adapter.side_files(self.side_files)
         self.family = family_of(self.settings)
         config = self.family.config(self.settings)
-        self.side_files = files.side_files(folder)
         self._places: dict[str, tuple[TensorFile, str]] = {}
         self._carried: list[tuple[TensorFile, str]] = []
         self._reshaped: dict[str, tuple[int, ...]] = {}
         self._open(folder)
+        self._share(config)
+        brought = self._adapt(self.adapter, config, family_of(self.origin.settings)) if self.adapter else ()
         self.config = self._settle(config)
         self.outline = outline(self.config)
-        self._check(folder)
-        types = {tensor.dtype for tensor in map(self._tensor, self._places) if tensor.ndim == 2 and len(tensor) > 1}
+        self._check(f"{folder} with the adapter {self.adapter.folder}" if self.adapter else folder)
+        if brought:
+            table = stored_shapes(self.family, self.outline)
+            self.replaced = frozenset(own for own in table if any(self._short(each) in brought for each in table[own]))
+        stored = (self._tensor(name) for name in self._places if not name.endswith("A_log"))  # Mamba's is often float32
+        types = {tensor.dtype for tensor in stored if tensor.ndim == 2 and len(tensor) > 1}
         self.dtype = types.pop() if len(types) == 1 else torch.float32  # of the matrices
 
     def blocks(self, parameter: str) -> Iterator[Tensor]:
@@ -100,13 +161,28 @@ class Checkpoint:
     def _name(self, parameter: str) -> str:
         return self._short(self.family.stored(parameter).names[0])
 
-    def _settle(self, config: Config) -> Config:
-        """A tied matrix may be stored under any of its names. One that differs is kept, and unties it."""
-        places, shared = self._places, config.encoder if config.encoder and config.encoder.tied else None
-        roles = ["embedding.weight", *["encoder.embedding.weight"] * bool(shared), *["head.weight"] * config.tied]
-        names = [SHARED] * bool(shared) + [self._name(role) for role in roles] if roles[1:] else []
+    def _share(self, config: Config) -> None:
+        """A tied matrix may be stored under any of its names."""
+        places, roles = self._places, tied_roles(config)
+        names = [self._name(role) for role in ("embedding.weight", *roles) if roles]
+        names = [SHARED] * ("encoder.embedding.weight" in roles) + names
         if common := next((places[name] for name in names if name in places), None):
             places.update({name: common for name in names if name not in places})
+
+    def _adapt(self, adapter: AdapterFolder, config: Config, base: Family) -> Collection[str]:
+        """Returns the names of the tensors that the adapter brings. A head of another kind is dropped."""
+        for name in {*base.outside.values()} - {*self.family.outside.values()}:
+            self._places.pop(self._short(name), None)
+        tensors = {name: self._tensor(name) for name in self._places}
+        self.layers, brought = fitted(adapter, self.family, outline(config), tensors, self._short)
+        held = HeldTensors(brought)
+        self._places |= {name: (held, name) for name in brought if not re.fullmatch(self.family.ignored, name)}
+        return brought
+
+    def _settle(self, config: Config) -> Config:
+        """A tied matrix that differs from the embedding is kept, and so untied."""
+        places, shared = self._places, config.encoder if config.encoder and config.encoder.tied else None
+        if tied_roles(config) and self._name("embedding.weight") in places:
             if config.tied:
                 config = replace(config, tied=self._drop_if_same("head.weight"))
             if shared:
@@ -126,7 +202,7 @@ class Checkpoint:
             del self._places[name]
         return same
 
-    def _check(self, folder: Path) -> None:
+    def _check(self, folder: Path | str) -> None:
         wanted = {
             self._short(name): shape[::-1] if self.family.stored(parameter).transposed else shape
             for parameter, shapes in stored_shapes(self.family, self.outline).items()

@@ -8,7 +8,7 @@ from typing import Any
 from torch import nn
 
 from uwaga.checkpoint.hub import is_preset, locate
-from uwaga.checkpoint.reading import read_settings
+from uwaga.checkpoint.reading import find
 from uwaga.config import AttentionConfig, Config, WindowConfig
 from uwaga.errors import UwagaError
 from uwaga.families import Settings, family_of
@@ -21,7 +21,7 @@ BYTES = {"float32": (4, 4), "bfloat16": (2, 2), "int8": (1, 2)}  # of a weight, 
 
 
 def summarise(name: str | os.PathLike[str], revision: str | None = None) -> dict[str, Any]:
-    settings = _settings(name, revision)
+    settings, adapted = _settings(name, revision)
     config = family_of(settings).config(settings)
     network = outline(config)
     parameters = _parameters(network)
@@ -30,6 +30,7 @@ def summarise(name: str | os.PathLike[str], revision: str | None = None) -> dict
     )
     no_positions = "relative" if config.stages else "none"
     return {
+        **adapted,
         "family": settings.get("model_type"),
         "parameters": parameters,
         **({"active_parameters": parameters - idle} if config.experts else {}),
@@ -47,12 +48,16 @@ def summarise(name: str | os.PathLike[str], revision: str | None = None) -> dict
     }
 
 
-def _settings(name: str | os.PathLike[str], revision: str | None) -> Settings:
+def _settings(name: str | os.PathLike[str], revision: str | None) -> tuple[Settings, dict[str, Any]]:
+    """With the facts about an adapter, if it is one."""
     if not is_preset(name):
-        return read_settings(locate(name, revision, weights=False))
+        base, adapter = find(locate(name, revision, weights=False), weights=False)
+        if adapter:
+            return adapter.settings(base.settings), {"base": base.name, "adapter_rank": adapter.rank}
+        return base.settings, {}
     if revision:
         raise UwagaError(f"{name} is a preset, so it has no revision {revision!r}")
-    return PRESETS[str(name)].checked()
+    return PRESETS[str(name)].checked(), {}
 
 
 def _parameters(module: nn.Module) -> int:
@@ -73,6 +78,8 @@ def _mixers(config: Config) -> dict[str, Any]:
             "head_size": attention.head_size,
             "window": attention.side if isinstance(attention, WindowConfig) else attention.window,
         }
+        if 0 < len(local := [each.window for each in attentions if each.window]) < len(attentions):
+            facts |= {"window": local[-1], "layers_with_a_window": len(local)}
     return facts
 
 

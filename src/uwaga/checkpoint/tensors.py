@@ -52,6 +52,16 @@ class TensorFile:
             ctypes.CDLL(None).madvise(*span, mmap.MADV_DONTNEED)  # the next read finds the pages in the file again
 
 
+class HeldTensors(TensorFile):
+    """Tensors in memory, which are read as a file's are."""
+
+    def __init__(self, tensors: dict[str, Tensor]) -> None:
+        self.tensors, self._mapped = tensors, False
+
+    def check_unchanged(self) -> None:
+        pass
+
+
 def _backed_by_file(tensor: Tensor) -> bool:
     """A reader may have copied a tensor to align it, and a copy's storage, unlike a file's, can be resized."""
     return tensor.is_contiguous() and not tensor.untyped_storage().resizable()

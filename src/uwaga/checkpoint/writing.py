@@ -3,6 +3,7 @@
 import json
 import os
 import tempfile
+from collections.abc import Iterable, Set
 from contextlib import suppress
 from pathlib import Path
 
@@ -20,10 +21,6 @@ from uwaga.ops.runner import Weights
 
 def save(folder: Path, source: Checkpoint, weights: Weights) -> None:
     """Saves `weights` with the source's config and tokenizer: in the source's type if that loses nothing."""
-    if (folder / files.CONFIG).exists() and not read_settings(folder).get("model_type"):
-        raise UwagaError(
-            f"{folder} has a config.json that is not a model's, and saving would replace it; choose another folder"
-        )
     config, tensors = source.config, _stored_tensors(source, weights)
     fills = config.head and config.head.kind == "fill"
     exact = all(tensor.to(source.dtype).to(tensor.dtype).equal(tensor) for tensor in tensors.values())
@@ -36,17 +33,26 @@ def save(folder: Path, source: Checkpoint, weights: Weights) -> None:
         **source.family.written(source.config),
     }
     small = {**source.side_files, files.CONFIG: json.dumps(settings, indent=2).encode()}
+    replace_model(folder, files.WEIGHTS[0], {name: tensor.to(dtype) for name, tensor in tensors.items()}, small)
+
+
+def replace_model(folder: Path, entry: str, tensors: dict[str, Tensor], small: dict[str, bytes]) -> None:
+    """Puts a model or an adapter in place of whichever the folder has. The last of the small files is its config."""
+    if (folder / files.CONFIG).exists() and not read_settings(folder).get("model_type"):
+        raise UwagaError(
+            f"{folder} has a config.json that is not a model's, and saving would replace it; choose another folder"
+        )
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        superseded = _superseded(folder, source)
+        superseded = _superseded(folder, small.keys())
         with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as temporary:
-            staging, entry = Path(temporary), files.WEIGHTS[0]
-            save_file({name: tensor.to(dtype) for name, tensor in tensors.items()}, staging / entry, {"format": "pt"})
+            staging = Path(temporary)
+            save_file(tensors, staging / entry, {"format": "pt"})
             for name, content in small.items():
                 for parent in (staging, folder):
                     (parent / name).parent.mkdir(parents=True, exist_ok=True)
                 (staging / name).write_bytes(content)
-            (staging / entry).chmod((staging / files.CONFIG).stat().st_mode)  # safetensors ignores the umask
+            (staging / entry).chmod((staging / [*small][-1]).stat().st_mode)  # safetensors ignores the umask
             for name in (entry, *small):
                 with open(staging / name, "r+b") as file:
                     os.fsync(file.fileno())
@@ -58,15 +64,21 @@ def save(folder: Path, source: Checkpoint, weights: Weights) -> None:
         raise UwagaError(f"cannot save to {folder}: {error}") from error
 
 
-def _stored_tensors(source: Checkpoint, weights: Weights) -> dict[str, Tensor]:
-    tensors = {}
-    for parameter, shapes in stored_shapes(source.family, source.outline).items():
-        sections = torch.cat(list(weights(parameter))).split([shape[0] for shape in shapes.values()])
-        for name, section in zip(shapes, sections, strict=True):
+def stored_sections(source: Checkpoint, weights: Weights, parameters: Iterable[str]) -> dict[str, Tensor]:
+    """Copies of some parameters, as a checkpoint names them and lays them out."""
+    tensors, table = {}, stored_shapes(source.family, source.outline)
+    for parameter in parameters:
+        sections = torch.cat(list(weights(parameter))).split([shape[0] for shape in table[parameter].values()])
+        for name, section in zip(table[parameter], sections, strict=True):
             stored = source.family.stored(parameter).theirs(section)
             tensors[name] = stored.reshape(source.stored_shape(name) or stored.shape).clone(
                 memory_format=torch.contiguous_format
             )
+    return tensors
+
+
+def _stored_tensors(source: Checkpoint, weights: Weights) -> dict[str, Tensor]:
+    tensors = stored_sections(source, weights, dict(source.outline.named_parameters()))
     config, family = source.config, source.family
     if family.modules and (stated := family.config(source.settings).encoder) and stated.tied:
         own, encoders = (family.stored(f"{side}embedding.weight").names[0] for side in ("", "encoder."))
@@ -79,12 +91,13 @@ def _stored_tensors(source: Checkpoint, weights: Weights) -> dict[str, Tensor]:
     return {name.removeprefix(family.prefix * family.bare): tensor for name, tensor in tensors.items()}
 
 
-def _superseded(folder: Path, source: Checkpoint) -> set[Path]:
+def _superseded(folder: Path, new: Set[str]) -> set[Path]:
     """The files of a model saved here before, which would otherwise be read as part of the new one."""
-    names = [*files.WEIGHTS, files.GENERATION, *files.PREPARATION]
+    names = [*files.WEIGHTS, *files.ADAPTER_WEIGHTS, files.CONFIG, files.ADAPTER, files.CHANGES]
+    names += [files.GENERATION, *files.PREPARATION]
     with suppress(UwagaError):  # a broken modules.json
         names += [name for module in files.module_folders(folder) for name in (module.config, *module.weights)]
-    if source.side_files.keys() & files.TOKENIZER:
+    if new & {*files.TOKENIZER}:
         names += [name for name in files.TOKENIZER if name != "vocab.txt"]  # maybe the user's own, and read last
     paths = {folder / name for name in names}
     for entry in files.WEIGHTS:

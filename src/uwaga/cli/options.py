@@ -22,6 +22,7 @@ Labels = Annotated[
 ]
 Template = Annotated[str | None, Option(help='What makes a sentence of a label. By default, "This example is {}."')]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
+Adapter = Annotated[str | None, Option(metavar="DIR", help="A LoRA adapter to put over the model, in PEFT's format.")]
 Json = Annotated[bool, Option("--json", help="Print JSON, one object a line.")]
 Encoding = Annotated[str | None, Option(help="Of input with no byte-order mark, such as cp1250. By default, UTF-8.")]
 SourceLanguage = Annotated[str | None, Option(help="The language to translate from, as a code such as en.")]
@@ -40,6 +41,7 @@ class Loading(Group):
     device: Annotated[str, Option(help="cpu or cuda.")] = "cpu"
     threads: Annotated[int | None, Option(help="By default, one for each core.")] = None
     revision: Revision = None
+    adapter: Adapter = None
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,7 @@ def spread(command: Callable[..., None]) -> Callable[..., None]:
 class TakesFiles(TyperCommand):
     """Reads `--data a b` as `--data a --data b`, since an option of Typer's takes a fixed number of values."""
 
-    LISTS = ("--data", "--examples")
+    LISTS = ("--data", "--eval", "--examples")
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         spelt: list[str] = []

@@ -50,7 +50,7 @@ class BeamSearch(Sequence[list[Completion]]):
 
     def rewind(self) -> None:
         """The search starts again, and finds the same."""
-        self.strands = [Strand(list(self._prompt))]
+        self.strands = [Strand(list(self._prompt), adapter=self._sampling.adapter)]
         self._beams = [Beam(0.0, (), self._text if self._text and self._text.stops else None)]
         self._choices: list[Choice] = []
         self._finished: list[Finished] = []

@@ -41,6 +41,7 @@ class Sampling(NamedTuple):
     early_stopping: bool | Literal["never"] = False
     renormalised: bool = False
     patience: float = math.inf  # new tokens after which a text that goes round in circles is ended
+    adapter: int = 0
 
     def draw(self, tokens: list[int], generated: int, sample: int) -> Draw:
         rules = self.rules

@@ -68,8 +68,8 @@ class Scheduler:
                     del plan.work[before[0] :]
                     self._preempt_youngest()
                     break
-                wanted = max(0, end - first_output)
-                segment = Segment(strand.tokens[start:end], wanted, start, strand.pages, sequence.source, strand.stops)
+                ids, wanted = strand.tokens[start:end], max(0, end - first_output)
+                segment = Segment(ids, wanted, start, strand.pages, sequence.source, strand.stops, strand.adapter)
                 plan.work.append((sequence, strand, segment))
                 tokens, outputs = tokens - (end - start), outputs - wanted
             else:
@@ -104,9 +104,8 @@ class Scheduler:
         for index, (parent, token) in enumerate(branches):
             strand = parent
             if heirs[parent] != index:
-                strand = Strand(
-                    parent.tokens.copy(), parent.computed, self.pool.share(parent.pages), parent.keys.copy()
-                )
+                pages = self.pool.share(parent.pages)
+                strand = Strand(parent.tokens.copy(), parent.computed, pages, parent.keys.copy(), parent.adapter)
                 if self.slots:
                     self.slots.share(strand, parent.stops[0])
             strand.tokens.append(token)
@@ -158,7 +157,7 @@ class Scheduler:
             if not source:
                 self.slots.mark(strand)
         if source:
-            sequence.source = Segment(source, 0, 0, self._take(pages_for(len(source))))
+            sequence.source = Segment(source, 0, 0, self._take(pages_for(len(source))), adapter=strand.adapter)
         self.counters.reused_tokens += strand.computed
         self.running.append(self.waiting.popleft())
         return True
@@ -194,6 +193,7 @@ class Scheduler:
         for follower in leader.followers:
             if self.slots:
                 self.slots.share(follower.strands[0], prompt.stops[-2])
+                follower.strands[0].marks = prompt.marks
             follower.strands[0].pages, follower.strands[0].computed = self.pool.share(prompt.pages), prompt.computed - 1
             if source := leader.source:
                 follower.source = source

@@ -29,15 +29,20 @@ class Strand:
     computed: int = 0
     pages: list[int] = field(default_factory=list)
     keys: list[bytes] = field(default_factory=list)
+    adapter: int = 0
     stops: list[Stop] = field(default_factory=list)  # its recurrent state, then those that the next step will leave
     marks: Set[int] = frozenset()  # where its prompt's states are to be saved
     latest: bytes = b""  # the key of the last state saved after its prompt
 
     def key(self, page: int) -> bytes:
-        """Stands for the tokens up to the end of a full page."""
+        """Stands for the tokens up to the end of a full page, and for the adapter that computes them.
+
+        An adapter's number is its identity: when the weights under it change, all keys are forgotten.
+        """
         for at in range(len(self.keys), page + 1):
             tokens = array("q", self.tokens[at * PAGE : (at + 1) * PAGE]).tobytes()
-            self.keys.append(hashlib.blake2b((self.keys[-1] if at else b"") + tokens, digest_size=20).digest())
+            before = self.keys[-1] if at else self.adapter.to_bytes(8)
+            self.keys.append(hashlib.blake2b(before + tokens, digest_size=20).digest())
         return self.keys[page]
 
 
@@ -50,10 +55,10 @@ class Sequence(ABC, Generic[Result]):
 
     width = 1  # the most strands that it has at once
 
-    def __init__(self, tokens: list[int], longest: int, source: list[int] | None) -> None:
+    def __init__(self, tokens: list[int], longest: int, source: list[int] | None, adapter: int = 0) -> None:
         """`longest` is the most that its own tokens will ever fill of pages. `source` is for an encoder."""
         self.future: Future[Result] = Future()
-        self.strands = [Strand(tokens)]
+        self.strands = [Strand(tokens, adapter=adapter)]
         self.source = Segment(source, outputs=0) if source else None
         self.longest = longest + PAGE * pages_for(len(source or ()))
         self.followers: list[Sequence[Result]] = []  # with the same prompt, to be forked when that is computed
@@ -100,7 +105,7 @@ class Generation(Sequence[Completion]):
     ) -> None:
         """`on_text` is called on the engine's thread with each piece of text, and must not block."""
         self._tokens = list(prompt)
-        super().__init__(self._tokens, len(prompt) + sampling.max_tokens - 1, source)
+        super().__init__(self._tokens, len(prompt) + sampling.max_tokens - 1, source, sampling.adapter)
         self._sampling, self._sample, self._text, self._on_text = sampling, sample, text, on_text
         self._logprobs: list[float] = []
         self._pieces: list[str] = []
@@ -139,8 +144,8 @@ class Generation(Sequence[Completion]):
 class Scoring(Sequence[list[float]]):
     """The log-probability of each token after the first."""
 
-    def __init__(self, tokens: list[int], source: list[int] | None = None) -> None:
-        super().__init__(tokens[:-1], len(tokens) - 1, source)
+    def __init__(self, tokens: list[int], source: list[int] | None = None, adapter: int = 0) -> None:
+        super().__init__(tokens[:-1], len(tokens) - 1, source, adapter)
         self._targets = tokens[1:]
         self._logprobs: list[float] = []
 
@@ -159,8 +164,8 @@ class Scoring(Sequence[list[float]]):
 class Logits(Sequence[Tensor]):
     """The logits at every position."""
 
-    def __init__(self, tokens: list[int], vocabulary: int, source: list[int] | None = None) -> None:
-        super().__init__(tokens, len(tokens), source)
+    def __init__(self, tokens: list[int], vocabulary: int, source: list[int] | None = None, adapter: int = 0) -> None:
+        super().__init__(tokens, len(tokens), source, adapter)
         self._logits, self._filled = torch.empty(len(tokens), vocabulary, dtype=torch.float32, device="cpu"), 0
 
     def first_output(self, strand: Strand) -> int:

@@ -1,5 +1,6 @@
 """What every model has: an engine, a tokenizer, a network that the engine follows, and a way to save it."""
 
+import copy
 import os
 import threading
 from collections.abc import Iterator
@@ -10,11 +11,13 @@ import torch
 from torch import Tensor
 
 from uwaga import checkpoint, machine
-from uwaga.checkpoint import Checkpoint
+from uwaga.checkpoint.adapters import install, write
 from uwaga.config import Precision
 from uwaga.engine import EncoderEngine, Engine
 from uwaga.errors import UwagaError
+from uwaga.model.adapters import Adapters
 from uwaga.nn import Stack, outline
+from uwaga.nn.lora import Layers, layers_of, ranks_of
 from uwaga.ops.cpu import training  # noqa: F401
 from uwaga.ops.eager import fill
 from uwaga.tasks.prompts import Reader
@@ -26,8 +29,9 @@ class Base:
     tasks: frozenset[str]
     _reader: Reader
 
-    def __init__(self, source: Checkpoint, precision: Precision) -> None:
-        self.config, self.precision, self._source = source.config, precision, source
+    def __init__(self, adapters: Adapters, precision: Precision) -> None:
+        self.config, self.precision, self._source = adapters.source.config, precision, adapters.source
+        self._adapters, self.adapters = adapters, adapters.names
         self._network: Stack | None = None
         self._packed = b""  # the fingerprint of the network that the engine holds
         self._lock = threading.Lock()
@@ -43,6 +47,7 @@ class Base:
         """The `torch.nn.Module`, in float32 on the CPU, loaded on first use.
 
         From then on, each call reads it once to see whether it has changed, and if so hands it to the engine.
+        An adapter's network has its pairs, and a frozen base. With named adapters, it is the base alone.
         """
         with self._lock:
             if self._network is None:
@@ -51,15 +56,20 @@ class Base:
                 machine.require_memory("in float32, the network", needed, machine.free_memory(), "use a smaller model")
                 with torch.inference_mode(False):
                     fill(network, self._source.blocks, torch.float32, torch.device("cpu"))
+                    if self._source.adapter:
+                        install(network, copy.deepcopy(self._source.layers), self._source.replaced)
                 self._network = network.eval()
                 self._packed = network.fingerprint()
             return self._network
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes a checkpoint's folder, with the float weights whatever the engine's precision."""
+        """Writes a checkpoint's folder, with the float weights whatever the engine's precision; or an adapter's."""
         if not isinstance(folder, str | os.PathLike) or not folder:
             raise UwagaError(f"save takes the name of a folder, not {folder!r:.60}")
-        checkpoint.save(Path(folder).expanduser(), self._source, self._weights)
+        if self._source.adapter:
+            write(Path(folder).expanduser(), self._source, self._layers(), self._weights, self._changed())
+        else:
+            checkpoint.save(Path(folder).expanduser(), self._source, self._weights)
 
     def _begin(self, task: str, way_out: str = "choose another model") -> None:
         """Every call starts here."""
@@ -73,8 +83,22 @@ class Base:
         with self._lock:
             if self._network is not None and (current := self._network.fingerprint()) != self._packed:
                 self._packed = b""  # a reload that fails leaves a mix of old and new
-                self.engine.reload(self._weights)
+                self.engine.reload(self._adapters.weights(self._weights, self._layers()))
                 self._packed = current
+
+    def _layers(self) -> Layers:
+        if self._network is None:
+            return self._source.layers
+        layers = layers_of(self._network)
+        if ranks_of(layers) != ranks_of(self._source.layers):
+            raise UwagaError("the network's adapter is not the one that was loaded; save it, and load that")
+        return layers
+
+    def _changed(self) -> list[str]:
+        """The parameters that no longer have the checkpoint's values."""
+        names = [name for name, _ in self._source.outline.named_parameters()] if self._network else []
+        sides = (self._weights, self._source.blocks)
+        return [name for name in names if not torch.equal(*(torch.cat(list(each(name))).float() for each in sides))]
 
     def _weights(self, name: str) -> Iterator[Tensor]:
         if self._network is None:

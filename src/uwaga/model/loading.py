@@ -1,17 +1,17 @@
 """Starts a model, from a checkpoint or from a preset."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, Never, get_args
 
 import torch
 
 from uwaga import machine
-from uwaga.checkpoint import Checkpoint, Fresh
+from uwaga.checkpoint import Fresh
 from uwaga.config import Precision
 from uwaga.errors import UwagaError, whole
+from uwaga.model.adapters import Adapters, Name, opened
 from uwaga.model.model import Model
-from uwaga.nn import outline
 from uwaga.ops.batch import pages_for
 from uwaga.ops.cpu.runner import CpuRunner
 from uwaga.ops.cpu.threads import MAX_THREADS
@@ -27,6 +27,7 @@ def load(
     device: str | torch.device = "cpu",
     threads: int | None = None,
     revision: str | None = None,
+    adapter: Name | Mapping[str, Name] | None = None,
     cache_tokens: int | None = None,
     cache_states: int | None = None,
     step_tokens: int = Capacity.tokens,
@@ -37,6 +38,7 @@ def load(
     precision: "auto" keeps the checkpoint's own, so nothing is lost unasked.
     device: "cpu" runs the tuned kernels; "cuda" runs the plain PyTorch ops.
     threads: by default one for each core that this process may use.
+    adapter: a LoRA adapter to run the model with; or several by name, for calls to choose from. `name` may be one too.
     cache_tokens: room for the keys and values of all requests; by default what fits in half of the free memory.
     cache_states: room for recurrent states, one for each running text and saved prefix; by default up to 512.
     step_tokens: the most tokens in one step. Fewer keep streams smoother beside long prompts.
@@ -44,7 +46,7 @@ def load(
     if unsupported:
         raise UwagaError(f"the option {min(unsupported)} is not supported; help(uwaga.load) lists those that are")
     return _started(
-        lambda: Checkpoint(name, revision), precision, device, threads, cache_tokens, cache_states, step_tokens
+        lambda: opened(name, revision, adapter), precision, device, threads, cache_tokens, cache_states, step_tokens
     )
 
 
@@ -66,13 +68,12 @@ def create(
     The other options are those of `load`.
     """
     seed = whole("seed", seed, -(2**64), 2**64)
-    return _started(
-        lambda: Fresh(preset, overrides, seed), precision, device, threads, cache_tokens, cache_states, step_tokens
-    )
+    options = precision, device, threads, cache_tokens, cache_states, step_tokens
+    return _started(lambda: Adapters(Fresh(preset, overrides, seed)), *options)
 
 
 def _started(
-    open_source: Callable[[], Checkpoint],
+    open_source: Callable[[], Adapters],
     precision: Precision | Literal["auto"],
     device: str | torch.device,
     threads: int | None,
@@ -88,17 +89,18 @@ def _started(
     pages = None if cache_tokens is None else pages_for(whole("cache_tokens", cache_tokens, 1))
     slots = None if cache_states is None else whole("cache_states", cache_states, 1)
     capacity = Capacity(whole("step_tokens", step_tokens, 1, 16384), pages=pages, slots=slots)
-    source = open_source()
+    adapters = open_source()
+    source = adapters.source
     tokenizer = read_tokenizer(source.side_files, source.settings.get("model_type"))
     if precision == "auto":
         precision = "bfloat16" if source.dtype == torch.bfloat16 else "float32"
     runner: Runner
     if place.type == "cpu":
-        runner = CpuRunner(source.outline, source.config, precision, capacity, workers)
+        runner = CpuRunner(adapters.outline, source.config, precision, capacity, workers)
     else:
-        runner = EagerRunner(outline(source.config), source.config, precision, capacity, place)
-    runner.load(source.blocks)
-    return Model(source, tokenizer, runner, precision)
+        runner = EagerRunner(adapters.new_outline(), source.config, precision, capacity, place)
+    runner.load(adapters.weights(source.blocks, source.layers))
+    return Model(source, tokenizer, runner, precision, adapters)
 
 
 def _device(name: str | torch.device) -> torch.device:

@@ -29,12 +29,15 @@ Results = abc.Generator[str, None, None]
 class Writer:
     """The tasks of a checkpoint that generates, set up from its files."""
 
-    def __init__(self, engine: Engine, source: Checkpoint, tokenizer: Tokenizer | None) -> None:
+    def __init__(
+        self, engine: Engine, source: Checkpoint, tokenizer: Tokenizer | None, adapters: tuple[str, ...]
+    ) -> None:
         generation, tokenizer_settings = (
             files.parse_side(source.side_files, name) for name in (files.GENERATION, "tokenizer_config.json")
         )
         stated = {**source.family.generation, **_set_in(source.settings.values)}
-        self.engine, self.reader = engine, Reader.of(source.config, tokenizer, {**stated, **_set_in(generation)})
+        self.engine = engine
+        self.reader = Reader.of(source.config, tokenizer, {**stated, **_set_in(generation)}, adapters)
         defaults = Defaults(self.reader, stated, generation)
         if defaults.ignored:
             log.warning("The checkpoint's settings %s are not supported and do not apply.", ", ".join(defaults.ignored))
@@ -108,12 +111,15 @@ class Writing(Base):
         return self._writing("summarize").text_to_text.summarize(text, options)
 
     @overload
-    def score(self, text: Prompt, target: Prompt | None = None) -> list[float]: ...
+    def score(self, text: Prompt, target: Prompt | None = None, *, adapter: str | None = None) -> list[float]: ...
     @overload
-    def score(self, text: Prompts, target: Prompts | None = None) -> list[list[float]]: ...
-    def score(self, text: Any, target: Any = None) -> Any:
+    def score(
+        self, text: Prompts, target: Prompts | None = None, *, adapter: str | None = None
+    ) -> list[list[float]]: ...
+    def score(self, text: Any, target: Any = None, *, adapter: str | None = None) -> Any:
         """The log-probability of each token after the first; for an encoder-decoder, of each token of `target`."""
-        return scoring.score(self._writing("generate").engine, self._reader, text, target)
+        engine = self._writing("generate").engine
+        return scoring.score(engine, self._reader, text, target, self._reader.adapter(adapter))
 
     def _writing(self, task: str) -> Writer:
         if self.config.generates and not self.config.encoder:

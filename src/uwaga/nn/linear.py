@@ -14,9 +14,10 @@ class Linear(nn.Module):
         self.sections, self.exact = sections, exact
         self.weight = nn.Parameter(torch.empty(sum(sections), inputs))
         self.bias = nn.Parameter(torch.empty(sum(sections))) if bias else None
+        self.lora: nn.Module | None = None  # computes the product in its place, with an adapter's update
 
     def forward(self, x: Tensor) -> Tensor:
-        return ops.linear(x, self.weight, self.bias, self.exact)
+        return (self.lora or ops.linear)(x, self.weight, self.bias, self.exact)
 
     def each(self, x: Tensor) -> tuple[Tensor, ...]:
         """The result of each projection."""

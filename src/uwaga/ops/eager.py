@@ -13,6 +13,7 @@ from uwaga.config import Config, Precision
 from uwaga.errors import UwagaError
 from uwaga.ops import symbols
 from uwaga.ops.batch import EMPTY, PAGE, Batch, KeyValues, Recurrent, Segment
+from uwaga.ops.low_rank import banks_in
 from uwaga.ops.passages import Layout, Output
 from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns, recorded, slot_columns
 from uwaga.progress import progress
@@ -76,6 +77,8 @@ class EagerRunner(Runner):
         if precision == "int8":
             raise UwagaError(f"int8 runs on the CPU only; on {device}, choose bfloat16 or float32")
         self._network, self._device, self._dtype = network.eval(), device, getattr(torch, precision)
+        self._banks = banks_in(network)
+        self.adapters = self._banks[0].count if self._banks else 1
         nodes = [node for result in recorded(network, config).values() for node in symbols.in_order(result)]
         columns = page_columns(nodes, config, lambda state: 2 * PAGE * state.heads * state.size)
         width = max((each.stop for each in columns.values()), default=1)
@@ -108,8 +111,20 @@ class EagerRunner(Runner):
 
     @torch.no_grad()
     def _step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> list[Choice]:
-        self._logits: Tensor = self._network(Batch.pack(segments, self._device, self._cache, sources)).float()
+        logits = [self._pass(each, segments, sources) for each in sorted({segment.adapter for segment in segments})]
+        self._logits: Tensor = logits[0]
+        if logits[1:]:
+            owners = torch.tensor([segment.adapter for segment in segments for _ in range(segment.outputs)])
+            self._logits = torch.cat(logits)[owners.argsort(stable=True).argsort()]
         return [choose(row, draw) for row, draw in zip(self._logits, draws, strict=True)]
+
+    def _pass(self, adapter: int, *work: Sequence[Segment]) -> Tensor:
+        """The logits of one adapter's segments."""
+        for bank in self._banks:
+            bank.chosen = adapter
+        segments, sources = ([segment for segment in each if segment.adapter == adapter] for each in work)
+        logits: Tensor = self._network(Batch.pack(segments, self._device, self._cache, sources))
+        return logits.float()
 
     @torch.no_grad()
     def _read(

@@ -73,6 +73,7 @@ class Runner(ABC):
     slots: int  # 0 for a network with no recurrent state
     slot_bytes: int
     weight_bytes: int
+    adapters = 1  # how many a segment can choose from, counting the model itself
     lanes = 1  # how many threads may call `read` at once, each with `alone`
 
     def __init__(self, config: Config, capacity: Capacity) -> None:
@@ -151,10 +152,10 @@ class Runner(ABC):
     def _check_segments(self, segments: Sequence[Segment], vocabulary: int, most: int, paged: bool = True) -> None:
         tokens: list[int] = []
         context = self.config.context
-        for ids, wanted, start, pages, _, _ in segments:
+        for ids, wanted, start, pages, _, _, adapter in segments:
             tokens += ids
-            if not (ids and 0 <= wanted <= len(ids)):
-                raise ValueError("a segment is empty, or has outputs out of range")
+            if not (ids and 0 <= wanted <= len(ids) and 0 <= adapter < self.adapters):
+                raise ValueError("a segment is empty, or has outputs or an adapter out of range")
             if not (0 <= start <= context - len(ids) and (start + len(ids) <= len(pages) * PAGE or not paged)):
                 raise ValueError("a segment lies outside the context or its pages")
         if not 0 < len(tokens) <= most or not _within(tokens, vocabulary):
@@ -162,7 +163,7 @@ class Runner(ABC):
         self._check_pages([segment.pages for segment in segments])
 
     def _check_stops(self, segments: Sequence[Segment]) -> None:
-        for ids, _, start, _, _, stops in segments:
+        for ids, _, start, _, _, stops, _ in segments:
             if not (stops and stops[0].position == start and stops[-1].position == start + len(ids)):
                 raise ValueError("a segment lacks a stop at one of its ends")
             for (begin, source), (end, target) in pairwise(stops):

@@ -1,4 +1,4 @@
-"""Settles the options of a generation: the caller's, then the checkpoint's, then greedy decoding with no cap."""
+"""Settles the options of a generation: the caller's, then the checkpoint's, then greedy decoding."""
 
 import secrets
 from collections.abc import Mapping, Sequence
@@ -53,6 +53,7 @@ class Options(TypedDict, total=False):
     length_penalty: float | None
     min_tokens: int | None
     no_repeat_ngram: int | None
+    adapter: str | None
 
 
 class Settled(NamedTuple):
@@ -143,7 +144,7 @@ class Defaults:
         stops, stop_ids = self._stop_conditions(values.get("stop"))
         if not isinstance(given.get("ignore_eos", False), bool):
             raise UwagaError(f"ignore_eos must be True or False, not {given['ignore_eos']!r:.60}")
-        unasked = ENDLESS_REPLY if self._reader.context == ENDLESS else self._reader.context
+        unasked = rules.min_tokens + ENDLESS_REPLY if self._reader.context == ENDLESS else self._reader.context
         sampling = Sampling(
             max_tokens=whole("max_tokens", values.get("max_tokens", unasked), 1),
             temperature=real("temperature", values.get("temperature", 1), 0) if sampled else 0.0,
@@ -159,6 +160,7 @@ class Defaults:
             length_penalty=real("length_penalty", values.get("length_penalty", 1), -10, 10),
             early_stopping="never" if early == "never" else bool(early),
             renormalised=beams > 1 and bool(self.stated.get("renormalize_logits")),
+            adapter=self._reader.adapter(given.get("adapter")),
         )
         return Settled(sampling, stops, frozenset(given))
 

@@ -28,15 +28,27 @@ class Reader:
     context: int
     source_vocabulary: int | None = None  # of the encoder, which reads the prompt if there is one
     start: int = 0  # the decoder's first token then
+    adapters: tuple[str, ...] = ()  # the names of the engine's, from number 1 on
 
     @classmethod
-    def of(cls, config: Config, tokenizer: Tokenizer | None, settings: Mapping[str, Any]) -> Self:
+    def of(
+        cls, config: Config, tokenizer: Tokenizer | None, settings: Mapping[str, Any], adapters: tuple[str, ...] = ()
+    ) -> Self:
         if not config.encoder:
-            return cls(tokenizer, config.vocabulary, config.context)
+            return cls(tokenizer, config.vocabulary, config.context, adapters=adapters)
         start = whole(
             "the checkpoint's decoder_start_token_id", settings.get("decoder_start_token_id"), 0, config.vocabulary - 1
         )
-        return cls(tokenizer, config.vocabulary, config.context, config.encoder.vocabulary, start)
+        return cls(tokenizer, config.vocabulary, config.context, config.encoder.vocabulary, start, adapters)
+
+    def adapter(self, name: object) -> int:
+        if name is None:
+            return 0
+        if isinstance(name, str) and name in self.adapters:
+            return 1 + self.adapters.index(name)
+        way_out = 'name it as the model loads, as in uwaga.load(base, adapter={"name": folder})'
+        known = f"there are {', '.join(self.adapters)}" if self.adapters else way_out
+        raise UwagaError(f"this model has no adapter named {name!r:.60}; {known}")
 
     def need_tokenizer(self) -> Tokenizer:
         if self.tokenizer is None:

@@ -11,11 +11,11 @@ from uwaga.tasks.prompts import Reader, finish, is_many, one_or_many, plain
 Item = TypeVar("Item")
 
 
-def score(engine: Engine, reader: Reader, given: Any, target: Any) -> Any:
+def score(engine: Engine, reader: Reader, given: Any, target: Any, adapter: int = 0) -> Any:
     def make(ids: list[int], source: list[int] | None) -> Scoring:
         if not source and len(ids) < 2:
             raise UwagaError("a score needs at least two tokens, since nothing predicts the first")
-        return Scoring([reader.start, *ids] if source else ids, source)
+        return Scoring([reader.start, *ids] if source else ids, source, adapter)
 
     def run(work: list[Scoring]) -> list[Any]:
         return finish(engine, work, [each.future for each in work], "Scoring")
@@ -23,13 +23,13 @@ def score(engine: Engine, reader: Reader, given: Any, target: Any) -> Any:
     return _each(reader, given, target, make, run)
 
 
-def logits(engine: Engine, reader: Reader, given: Any, target: Any) -> Any:
+def logits(engine: Engine, reader: Reader, given: Any, target: Any, adapter: int = 0) -> Any:
     def run(prompts: list[tuple[list[int], list[int] | None]]) -> list[Any]:
         needed = 4 * reader.vocabulary * sum(len(ids) for ids, _ in prompts)
         machine.require_memory(
             "holding the logits", needed, machine.free_memory(), "ask for fewer at once, or use score"
         )
-        work = [Logits(ids, reader.vocabulary, source) for ids, source in prompts]
+        work = [Logits(ids, reader.vocabulary, source, adapter) for ids, source in prompts]
         return finish(engine, work, [each.future for each in work], "Computing logits")
 
     if any(isinstance(each, str) for each in (target if isinstance(target, list) else [target])):

@@ -46,6 +46,13 @@ class Inputs:
         self.sequences = {extent: sequences(extent) for extent in ("tokens", "source")}
         self.recalls = sequences("tokens")  # the decoder's rows, with their sources' pages
         self.reads, self.writes = cells(capacity.tokens), cells(capacity.tokens)  # each row's slots
+        self._adapters: dict[str | int, Array] = {}
+
+    def adapters(self, extent: str | int) -> Array:
+        """Each row's adapter. These are filled only if some launch has asked for them."""
+        if extent not in self._adapters:
+            self._adapters[extent] = np.zeros(self.extent(extent).most, np.int64)
+        return self._adapters[extent]
 
     def extent(self, name: str | int) -> Extent:
         """A step has one image at most, so a number of rows for each is constant."""
@@ -64,6 +71,8 @@ class Inputs:
         outputs = last_rows if outputs is None else outputs
         self.extents["outputs"].rows[0] = len(outputs)
         self.indices["outputs", "outputs"][: len(outputs)] = outputs
+        if self._adapters:
+            self.adapters("outputs")[: len(outputs)] = self.adapters("tokens")[outputs]
         if segments[0].stops:
             reads, writes = transitions(segments)
             self.reads[: len(reads)], self.writes[: len(writes)] = reads, writes
@@ -84,6 +93,9 @@ class Inputs:
         self.extents[extent].rows[0] = len(tokens)
         self.indices[extent, "tokens"][: len(tokens)] = tokens
         self.indices[extent, "positions"][: len(tokens)] = positions
+        if self._adapters:
+            lengths = [len(segment.tokens) for segment in segments]
+            self.adapters(extent)[: len(tokens)] = np.repeat([segment.adapter for segment in segments], lengths)
         _fill(self.sequences[extent], [(len(segment.tokens), segment) for segment in segments])
         return outputs
 
@@ -91,7 +103,7 @@ class Inputs:
 def _fill(sequences: Sequences, runs: Sequence[tuple[int, Segment]]) -> None:
     """Each run is a number of rows, which see the keys up to the end of a segment."""
     first_rows, first_pages, lengths, pages = [0], [0], [], list[int]()
-    for rows, (tokens, _, start, own, _, _) in runs:
+    for rows, (tokens, _, start, own, _, _, _) in runs:
         pages += own
         first_rows.append(first_rows[-1] + rows)
         first_pages.append(len(pages))

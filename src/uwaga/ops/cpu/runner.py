@@ -22,6 +22,7 @@ from uwaga.ops.cpu.memory import Arena, Array
 from uwaga.ops.cpu.target import PANEL, TARGET
 from uwaga.ops.cpu.threads import FINE, Tape
 from uwaga.ops.cpu.weights import CACHE_TYPES, WEIGHT_TYPES, PackedWeights
+from uwaga.ops.low_rank import banks_in
 from uwaga.ops.passages import Layout, Output
 from uwaga.ops.runner import Capacity, Choice, Draw, Runner, Weights, page_columns, recorded, slot_columns
 
@@ -40,7 +41,7 @@ class CpuRunner(Runner):
     ) -> None:
         """`network` gives only shapes and names. The weights come through `load`."""
         super().__init__(config, capacity)
-        self.threads = threads
+        self.threads, self.adapters = threads, max((bank.count for bank in banks_in(network)), default=1)
         if precision == "int8" and TARGET.isa == "portable":
             log.warning("This processor has no tuned int8 product: int8 saves memory here, but maybe no time.")
         smooths = precision == "int8" and config.norm_place == "after"  # Pre-LN blocks gain nothing from it

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +16,7 @@ from uwaga.ops.cpu.layout import BFLOAT16, BLOCK, Norm, Panels, round_up
 from uwaga.ops.cpu.memory import APART, Arena, Array, absent
 from uwaga.ops.cpu.target import LANES, PANEL, TARGET
 from uwaga.ops.cpu.threads import Tape
+from uwaga.ops.low_rank import Bank
 from uwaga.ops.runner import Weights
 from uwaga.progress import progress
 
@@ -41,6 +43,21 @@ class Packed:
         return self.panels._replace(data=data, scales=scales)
 
 
+class PackedBank(NamedTuple):
+    down: Packed
+    up: Packed
+    ranks: Array
+    spans: Array
+
+    def measure(self) -> None:
+        """Finds the inputs that each panel of `up` uses: those of its own slices, if its adapter has any here."""
+        data = self.up.panels.data
+        used, per_word = data.view(np.uint32).reshape(len(data), -1, PANEL).any(2), 4 // data.itemsize
+        starts, ends = used.argmax(1), (used.shape[1] - used[:, ::-1].argmax(1)) * used.any(1)
+        self.spans[:] = np.stack([starts, ends - starts], 1) * per_word
+        self.ranks[:] = ends.reshape(len(self.ranks), -1).max(1) * per_word
+
+
 class PackedWeights:
     def __init__(self, network: nn.Module, arena: Arena, threads: int) -> None:
         self._names: dict[Tensor, str] = {parameter: name for name, parameter in network.named_parameters()}
@@ -50,6 +67,7 @@ class PackedWeights:
         ] = {}  # with how each is laid out
         self._matrices: dict[tuple[str, ...], Packed] = {}  # by the names of those that it holds
         self._terms: list[tuple[Array, Callable[..., Tensor], list[str]]] = []
+        self._banks: dict[Bank, PackedBank] = {}
 
     @property
     def bytes(self) -> int:
@@ -102,6 +120,16 @@ class PackedWeights:
             self._matrices[name] = Packed(Panels(data, scales, inputs, gated), width, rows // cuts, len(name) * cuts)
         return self._matrices[name]
 
+    def adapters(self, bank: Bank, base: Packed, precision: Precision) -> PackedBank:
+        """`down` is packed as the base is, so that one staged row serves both. `up` is never int8."""
+        if bank not in self._banks:
+            down = self.bank([bank.down], precision, cuts=bank.count)
+            up = self.bank([bank.up], "bfloat16" if precision == "int8" else precision, base.panels.gated, bank.count)
+            down.smoothing = base.smoothing
+            ranks, spans = np.zeros(bank.count, np.int64), np.zeros((len(up.panels.data), 2), np.int64)
+            self._banks[bank] = PackedBank(down, up, ranks, spans)
+        return self._banks[bank]
+
     def smooth(self, parameter: Tensor, gated: int, power: float) -> None:
         """Makes an int8 matrix take over the large gains of the norm before it, to some power (Xiao et al. 2022).
 
@@ -130,6 +158,8 @@ class PackedWeights:
                         self._pack(piece, within, packed.run(run), packed.smoothing, scratch)
                         first += len(piece)
                 advance(packed.panels.data.nbytes)
+        for bank in self._banks.values():
+            bank.measure()
 
     def _pack(self, block: Tensor, first: int, weight: Panels, smoothing: Array, scratch: Array) -> None:
         source = block.view(torch.uint16).numpy() if block.dtype == torch.bfloat16 else block.float().numpy()

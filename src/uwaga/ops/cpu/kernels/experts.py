@@ -6,7 +6,7 @@ import numpy as np
 
 from uwaga.ops.cpu.kernels.access import load_some, store_some
 from uwaga.ops.cpu.kernels.pointers import device, portion, present, row, rows_from
-from uwaga.ops.cpu.kernels.product import multiply, multiply_one
+from uwaga.ops.cpu.kernels.product import multiply, multiply_one, part_of
 from uwaga.ops.cpu.kernels.rowwise import write_row
 from uwaga.ops.cpu.kernels.vectors import fma, splat
 from uwaga.ops.cpu.layout import Epilogue, Matrix, Norm, Panels, Pointer, Routes, Share
@@ -65,9 +65,7 @@ def product(
     """Each expert has that many of the bank's panels."""
     for expert in range(experts):
         first, count = starts[expert], starts[expert + 1] - starts[expert]
-        scales = bank.scales + expert * panels * PANEL if present(bank.scales) else bank.scales
-        weight = Panels(rows_from(bank.data, expert * panels), scales, bank.inputs, bank.gated)
-        own = rows_from(out, first)
+        weight, own = part_of(bank, expert * panels), rows_from(out, first)
         if count == 1:
             multiply_one(share, row(x, first), weight, then, own)
         elif count:
