@@ -42,9 +42,8 @@ class Refit(Checkpoint):
         self._base, self._seed, changes = base, seed, changes or {}
         values = {**base.settings.values, **changes}
         self.settings = Settings({key: each for key, each in values.items() if each is not None or key not in changes})
-        self.side_files = {
-            name: each for name, each in {**base.side_files, **(side_files or {})}.items() if each is not None
-        }
+        contents = {**base.side_files, **(side_files or {})}
+        self.side_files = {name: each for name, each in contents.items() if each is not None}
         self.family = family_of(self.settings)
         stated = self.family.config(self.settings)
         if self.family.architecture == base.family.architecture:  # what the files said about ties still holds

@@ -7,7 +7,7 @@ from uwaga.data.names import listed
 from uwaga.data.roles import Columns, Roles, announce, candidates, unfilled
 from uwaga.errors import UwagaError
 from uwaga.training.dataset import LISTS, OPTIONAL
-from uwaga.training.objectives import TASKS, Classify, Seq2Seq
+from uwaga.training.objectives import TASKS, Classify, Seq2Seq, Tag
 from uwaga.training.objectives.task import Task
 from uwaga.training.origin import Origin
 
@@ -51,9 +51,10 @@ def inferred(
     best = [task for task, rank in ranks.items() if rank == max(ranks.values())]
     if len(best) > 1:
         raise UwagaError(f"{table.name} would suit {_names(best)}; choose one with --task")
-    if table.named and ranks[best[0]][0] == 1 and not chosen and _filled(Classify, table, first, chosen, languages):
+    labelled = [task for task in (Classify, Tag) if table.named and _filled(task, table, first, chosen, languages)]
+    if labelled and ranks[best[0]][0] == 1 and not chosen:
         raise UwagaError(
-            f"{table.name} has labels, but this model cannot classify; choose an encoder such as bert-tiny, "
+            f"{table.name} has labels, but this model cannot {labelled[0].name}; choose an encoder such as bert-tiny, "
             f"or give --task {best[0].name} to learn from the rest alone"
         )
     return best[0]

@@ -57,8 +57,8 @@ class _Writing:
 
     def write(self, folder: Path) -> None:
         task, name = self._task, self._data.name
-        is_long = isinstance(task, TextTask) and self._data.is_one_text
-        count = corpus.write(folder, self._runs(task) if isinstance(task, TextTask) and is_long else self._entries())
+        entries = self._runs(task) if isinstance(task, TextTask) and self._data.is_one_text else self._entries()
+        count = corpus.write(folder, entries)
         told = [f"{rows:,} {fate} (first: {self._first[fate]})" for fate, rows in self._counts.items()]
         if not count:
             raise UwagaError(f"{name} leaves nothing to learn from: {'; '.join(told) or 'it is blank'}")

@@ -14,4 +14,4 @@ from uwaga.training.objectives.task import Task
 
 TASKS: list[type[Task]] = [Causal, Masked, Denoise, Electra, Contrastive, Seq2Seq, Chat, Classify, ClassifyImages, Tag]
 
-__all__ = ["TASKS", "Classify", "Seq2Seq"]
+__all__ = ["TASKS", "Classify", "Seq2Seq", "Tag"]

@@ -12,7 +12,7 @@ from uwaga.data import Table
 from uwaga.errors import UwagaError
 from uwaga.progress import note
 from uwaga.text.template import Message, checked_messages
-from uwaga.training.corpus import Stored
+from uwaga.training.corpus import Ids, Stored
 from uwaga.training.objective import Lesson
 from uwaga.training.objectives.batches import UNSCORED, lesson_of
 from uwaga.training.objectives.task import Dropped, Example, Setup, Task, Values, filled, is_decoder
@@ -60,13 +60,10 @@ class Chat(Task):
             template = tokenizer.spell(self.speller.before) + PLAIN.replace("END", tokenizer.spell(self.ends[:1]))
             self.source = Refit(self.source, side_files={"chat_template.jinja": template.encode()})
             self.speller = Speller(self.source)
-        self._end = self._end_of_turn()
-        if self._end not in (
-            stated := self.stated("eos_token_id")
-        ):  # as in a base model that has its chat model's template
-            generation = files.parse_side(self.source.side_files, files.GENERATION) | {
-                "eos_token_id": [self._end, *stated]
-            }
+        self._end, stated = self._end_of_turn(), self.stated("eos_token_id")
+        if self._end not in stated:  # as in a base model that has its chat model's template
+            generation = files.parse_side(self.source.side_files, files.GENERATION)
+            generation["eos_token_id"] = [self._end, *stated]
             self.source = Refit(self.source, side_files={files.GENERATION: json.dumps(generation, indent=2).encode()})
 
     @staticmethod
@@ -92,11 +89,7 @@ class Chat(Task):
 
     def lesson(self, examples: Stored, picks: Sequence[int], seed: int | None) -> Lesson:
         texts, spans = examples.columns(picks, seed)
-        answering = (
-            each.searchsorted(np.arange(len(ids)), "right") % 2 for ids, each in zip(texts, spans, strict=True)
-        )
-        targets = [np.where(own, ids, UNSCORED)[1:] for ids, own in zip(texts, answering, strict=True)]
-        return lesson_of([ids[:-1] for ids in texts], targets)
+        return lesson_of([ids[:-1] for ids in texts], list(map(_targets, texts, spans)))
 
     def _threads(self, messages: list[Message], tools: Any) -> Iterator[tuple[list[int], list[int]]]:
         """Ids, with where each answer in them starts and stops."""
@@ -128,14 +121,17 @@ class Chat(Task):
         return found[0]
 
 
+def _targets(ids: Ids, spans: Ids) -> Ids:
+    """A token is in an answer if an odd number of starts and stops lie at or before it."""
+    answering = spans.searchsorted(np.arange(len(ids)), "right") % 2
+    return np.where(answering, ids, UNSCORED)[1:]
+
+
 def _messages(values: Values) -> list[Message]:
     if "messages" not in values:
         turns = {"system": values.get("system"), "user": asked(values["prompt"], values.get("context"))}
-        return [
-            {"role": role, "content": text}
-            for role, text in (turns | {"assistant": filled(values["response"])}).items()
-            if text
-        ]
+        turns["assistant"] = filled(values["response"])
+        return [{"role": role, "content": text} for role, text in turns.items() if text]
     if not (given := values["messages"]):
         raise Dropped("as empty")
     try:

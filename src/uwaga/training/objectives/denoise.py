@@ -30,9 +30,7 @@ class Denoise(TextTask):
         self._start, self._closing = ends_of(self)
         self._sentinels, self._mask = self._known(SENTINELS), self._known(["<mask>"]) or self._known(["[MASK]"])
         if not self._sentinels and not self._mask:
-            raise UwagaError(
-                "to mark a gap, the model needs a token <extra_id_0> or <mask>; choose T5, BART or a preset"
-            )
+            raise UwagaError("the model has no embedding for <extra_id_0> or <mask> to mark a gap; choose another")
         self.room = self.room_beside(len(self.speller.before) + len(self._closing))
 
     def size(self, parts: Sequence[Sized]) -> int:

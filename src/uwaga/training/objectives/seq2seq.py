@@ -74,11 +74,8 @@ class Seq2Seq(Task):
     def _purpose(self) -> tuple[Pair, dict[str, Any], dict[str, bytes]]:
         """What the model has for this job, or else the settings and files that make it the model's only one."""
         stated, tokenizer = self.source.settings.get(TASKS), files.parse_side(self.source.side_files, TOKENIZER)
-        tasks = {
-            name: each
-            for name, each in (stated if isinstance(stated, Mapping) else {}).items()
-            if isinstance(each, dict)
-        }
+        listed = stated.items() if isinstance(stated, Mapping) else ()
+        tasks = {name: each for name, each in listed if isinstance(each, dict)}
         marks, (source, target) = self.speller.tokenizer.language_ids, self.setup.languages
         pairs = stated_pairs(tasks, tokenizer, marks)
         summarises = plain(self.setup.data.columns["target"]) in SUMMARY_NAMES
