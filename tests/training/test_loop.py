@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import resource
+from itertools import pairwise
 from types import SimpleNamespace
 
 import pytest
@@ -167,6 +168,12 @@ def test_a_run_that_never_begins_leaves_no_folder(tiny_folder, tmp_path):
     with pytest.raises(UwagaError, match="names no layer"):
         trained(tiny_folder, tmp_path / "a" / "b", lora=2, lora_targets="nothing")
     assert not list(tmp_path.iterdir())
+
+
+def test_a_batch_of_one_has_no_negatives(tmp_path):
+    pairs = [(one["text"], other["text"]) for one, other in pairwise(TEXTS)]
+    with pytest.raises(UwagaError, match="--batch-size must be at least 2"):
+        trained(None, tmp_path, preset="bert-tiny", task="contrastive", data=pairs, eval=None, batch_size=1)
 
 
 def test_two_runs_cannot_share_a_folder(tiny_folder, tmp_path):

@@ -92,6 +92,8 @@ class Run:
         if self._start == "lora" and source.origin and folder.is_at(source.origin.folder):
             raise UwagaError(f"{folder.path} holds the model that the adapter needs as its base; choose another --out")
         recipe = recipe_for(options, prepared.task, self._start, source.config, float(sizes.mean()))
+        if recipe.batch_size == 1 and not prepared.objective.splits:
+            raise UwagaError(f"{prepared.task} compares the examples of a batch, so --batch-size must be at least 2")
         self._order = Order(len(sizes), recipe.batch_size, options.seed)
         self._steps = None if options.minutes else options.steps or math.ceil(recipe.epochs * self._order.epoch_steps)
         self._network, dtype = _network(options, prepared, self._start), _arithmetic(options.precision)
@@ -145,7 +147,9 @@ class Run:
         sample = hashlib.blake2b(digest_size=8)
         for name, _ in (self._network if prepared.source.adapter else prepared.source.outline).named_parameters():
             if not prepared.from_scratch and name not in prepared.new:
-                sample.update(self._network.get_parameter(name).detach().flatten()[::997].bfloat16().float().numpy().data)
+                sample.update(
+                    self._network.get_parameter(name).detach().flatten()[::997].bfloat16().float().numpy().data
+                )
         shape = json.dumps(prepared.source.settings.values, sort_keys=True, default=str)
         asked = ("seed", "max_length", "lora", "lora_targets", "minutes", "eval_every", "precision")
         settings = {
