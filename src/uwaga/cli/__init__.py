@@ -7,16 +7,18 @@ import warnings
 import typer
 
 from uwaga.cli.describe import bench, info
+from uwaga.cli.export import export
 from uwaga.cli.judge import judge
 from uwaga.cli.options import TakesFiles, spread
 from uwaga.cli.rank import rerank
 from uwaga.cli.rewrite import summarize, translate
 from uwaga.cli.talk import talk
+from uwaga.cli.train import train
 from uwaga.cli.understand import answer, classify, embed, fill, tag
 from uwaga.errors import UwagaError
 
 app = typer.Typer(
-    help="Run Transformer models from Hugging Face checkpoints, fast.",
+    help="Run and train Transformer models from Hugging Face checkpoints, fast.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
@@ -25,7 +27,9 @@ app.command("chat", help="Answer one message or, in a terminal with none given, 
 app.command("generate", help="Continue a text.")(spread(talk))
 for command in (translate, summarize, embed, classify, fill, tag, answer, rerank):
     app.command()(spread(command))
+app.command(cls=TakesFiles)(spread(train))
 app.command("eval", cls=TakesFiles)(spread(judge))
+app.command()(export)
 app.command()(info)
 app.command()(spread(bench))
 
