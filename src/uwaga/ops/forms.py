@@ -190,7 +190,7 @@ def attend_windows(
     """softmax(Q K^T / sqrt(size) + bias) V, within each window of each image. `table` is [buckets, heads]."""
     rows, buckets = windows.rows.to(table.device), windows.buckets.to(table.device)
     q, k, v = (x.unflatten(0, (-1, rows.numel()))[:, rows].transpose(2, 3) for x in (queries, keys, values))
-    mask = torch.where(buckets >= 0, table.T[:, buckets], -torch.inf).transpose(0, 1).to(q.dtype)
+    mask = torch.where(buckets >= 0, _by_head(table, buckets.clamp(min=0)), -torch.inf).transpose(0, 1).to(q.dtype)
     mixed = functional.scaled_dot_product_attention(q, k, v, mask).transpose(2, 3).flatten(1, 2)
     return mixed[:, rows.flatten().argsort()].flatten(0, 1)
 
@@ -218,7 +218,12 @@ def biases_at(bias: tuple[float, ...] | Buckets, distance: Tensor) -> Tensor:
     if isinstance(bias, tuple):
         return -torch.tensor(bias, device=distance.device)[:, None, None] * distance.abs()
     reach, buckets = len(bias.by_offset) // 2, torch.tensor(bias.by_offset, device=distance.device)
-    return bias.table.T[:, buckets[reach - distance.clamp(-reach, reach)]]
+    return _by_head(bias.table, buckets[reach - distance.clamp(-reach, reach)])
+
+
+def _by_head(table: Tensor, buckets: Tensor) -> Tensor:
+    """As table.T[:, buckets], whose gradient threads would sum in any order."""
+    return functional.embedding(buckets, table).movedim(-1, 0)
 
 
 def _slots(segment: Segment, start: int, device: torch.device) -> tuple[Tensor, Tensor]:
