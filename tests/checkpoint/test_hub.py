@@ -130,7 +130,8 @@ def test_an_adapter_by_name(hub, folder, tiny_folder):
 
 def test_an_adapter_records_its_bases_commit(hub, tiny_folder, tmp_path):
     adapt(tiny_folder, tmp_path / "adapter")
-    hub("export", "test/tiny", "--adapter", tmp_path / "adapter", "--out", tmp_path / "copy")
+    done, _ = hub("export", "test/tiny", "--adapter", tmp_path / "adapter", "--out", tmp_path / "copy")
+    assert f"was made for {tiny_folder}" in done.stderr
     options = json.loads((tmp_path / "copy" / "adapter_config.json").read_text())
     assert (options["base_model_name_or_path"], options["revision"]) == ("test/tiny", COMMIT)
     done, requests = hub("chat", "Hi", "--model", tmp_path / "copy", "--max-tokens", "4")

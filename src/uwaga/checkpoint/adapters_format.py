@@ -1,5 +1,6 @@
 """An adapter's folder in PEFT's format: its options, the base that it records, and its tensors by their names there."""
 
+import logging
 import math
 import os
 import re
@@ -14,6 +15,8 @@ from uwaga.checkpoint.hub import locate
 from uwaga.checkpoint.tensors import TensorFile
 from uwaga.errors import UwagaError, real, whole
 from uwaga.families import Settings, family_of
+
+log = logging.getLogger("uwaga")
 
 FORMAT_VERSION = 1  # of files.CHANGES
 WRAPPER = "base_model.model."  # before each name
@@ -68,6 +71,12 @@ class AdapterFolder:
             return name, locate(name, None if os.path.isdir(name) else self.revision, weights)
         except UwagaError as error:
             raise UwagaError(f"the base of the adapter {self.folder} is missing: {error}; {way_out}") from None
+
+    def revision_of(self, name: str) -> str | None:
+        """Of a base on the Hub that the user has chosen, perhaps only by leaving a command's default."""
+        if self.base and Path(self.base).name != Path(name).name:
+            log.warning("The adapter %s was made for %s, but runs over %s.", self.folder, self.base, name)
+        return self.revision if name == self.base else None
 
     def settings(self, base: Settings) -> Settings:
         """The base's config.json with the changes that the adapter records, or else those that its tensors imply."""

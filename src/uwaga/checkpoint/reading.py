@@ -66,8 +66,8 @@ def find(
 ) -> tuple[Origin, AdapterFolder | None]:
     """A base, and the adapter over it if one is given, or if `name` is one."""
     over = None if adapter is None else AdapterFolder(locate(adapter))
-    if over and over.base == name and not os.path.isdir(name):
-        revision = revision or over.revision
+    if over and isinstance(name, str) and not os.path.isdir(os.path.expanduser(name)):
+        revision = revision or over.revision_of(name)
     folder = locate(name, revision, weights)
     if not over and files.is_adapter(folder):
         over = AdapterFolder(folder)

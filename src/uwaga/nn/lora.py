@@ -40,7 +40,8 @@ class Lora(nn.Module):
             self.add_module(str(index), pair)
 
     def forward(self, x: Tensor, weight: Tensor, bias: Tensor | None, exact: bool) -> Tensor:
-        return adapted(x, weight, bias, *self.joined())
+        down = torch.cat([pair.down for pair in self.pairs])
+        return adapted(x, weight, bias, down, {pair.start: pair.up * pair.scale for pair in self.pairs})
 
     @property
     def rank(self) -> int:
