@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# PyTorch's idle threads must sleep, or two processes would spin on each other's cores.
+PYTEST := OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 DATA ?= data
 
 .PHONY: demo test test-all lint bench
@@ -8,10 +10,10 @@ demo: .venv/run-installed
 	$(BIN)/uwaga chat "Why is the sky blue?"
 
 test: lint
-	$(BIN)/pytest -m "not large"
+	$(PYTEST) -m "not large"
 
 test-all: lint
-	$(BIN)/pytest
+	$(PYTEST)
 
 lint: .venv/test-installed
 	$(BIN)/ruff check

@@ -13,6 +13,7 @@ from uwaga.ops.cpu.target import TARGET
 ROOT = Path(__file__).parents[2]
 ICE_LAKE = "+avx512f,+avx512bw,+avx512vl,+avx512dq,+avx512vnni"
 LESSER = {"avx512": ("icelake-server", ICE_LAKE), "avx2": ("haswell", ""), "portable": ("generic", "")}
+SOME = "(int8 and not lstm) or (gradients_equal and mamba) or network_equals"
 GENERATE = "import sys, uwaga; model = uwaga.load(sys.argv[1], threads=4); want = model.generate('Hi', max_tokens=9)"
 
 
@@ -28,11 +29,13 @@ def test_kernels_on_a_lesser_processor(isa):
     """Here "avx512" is without bfloat16 products, so on all three they are made in float32."""
     if list(LESSER).index(isa) < list(LESSER).index(TARGET.isa):
         pytest.skip(f"this {platform.machine()} processor cannot run {isa}")
+    if (isa, False) == (TARGET.isa, TARGET.multiplies_bfloat16):
+        pytest.skip("all the other tests run on these kernels")
     target = dict(zip(("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES"), LESSER[isa], strict=True))
     chosen = python("-c", "from uwaga.ops.cpu.target import TARGET as t; print(t.isa, t.multiplies_bfloat16)", **target)
     assert chosen.stdout.split() == [isa, "False"]
     python("-m", "pytest", "-qx", "tests/ops/test_kernels.py", "tests/ops/test_choosing.py", **target)
-    python("-m", "pytest", "-qx", "tests/ops/test_recurrences.py", "-k", "int8 or gradients", **target)
+    python("-m", "pytest", "-qx", "tests/ops/test_recurrences.py", "tests/ops/test_training.py", "-k", SOME, **target)
 
 
 def test_int8_says_when_it_saves_only_memory(tiny_folder):

@@ -22,7 +22,7 @@ CELL = 16  # int64s from one counter that threads share to the next, so that non
 ENTRY = 56  # int64s in a tape's entry: a kernel's address, then its arguments
 BLOCK = 64  # int8 values are mixed by a Hadamard transform of this size, which spreads outliers thin
 PAIRED = TARGET.isa == "avx2"  # it sums two products in 16 bits, so a scale must also bound the sum of two neighbours
-GROUP = 128 if PAIRED else 256  # int8 activations that share one scale, so no other token can move it
+GROUP = 64 if PAIRED else 256  # int8 activations that share one scale, so no other token can move it
 STRIPE = 4 * LANES  # channels that a recurrence takes at once. A state is laid out as [stripes, depth, STRIPE]
 QUERIES = 32  # that training's attention takes at once
 CHUNK = 32  # tokens from one state that training keeps to the next

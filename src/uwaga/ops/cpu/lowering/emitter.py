@@ -17,6 +17,7 @@ from uwaga.ops.cpu.target import TARGET
 from uwaga.ops.cpu.weights import PackedWeights
 from uwaga.ops.symbols import Node, Symbol
 
+SPARSE = 1 << 17  # a longer row is mostly room for a long context, and huge pages would take that memory at once
 NO_ROWS = absent(dimensions=2)
 NO_NORM = Norm(absent(), absent(), 0.0, False)
 HALF_INPUTS = BFLOAT16 if TARGET.multiplies_bfloat16 else np.float32  # what meets bfloat16 in a product
@@ -38,6 +39,7 @@ class Emitter:
         self._inputs, self._caches, self._weights, self._arena = inputs, caches, weights, Arena()
         self._slots = slots
         self._precision, self._threads = precision, threads
+        self._sparse = Arena(huge=False)
         self._results: dict[Node, Array] = {}
         self._spare: defaultdict[tuple[object, ...], list[Array]] = defaultdict(list)
 
@@ -62,7 +64,7 @@ class Emitter:
 
     def _take(self, dtype: DTypeLike, rows: int, width: int) -> Array:
         spare = self._spare[np.dtype(dtype), rows, width]
-        return spare.pop() if spare else self._arena.rows(dtype, rows, width)
+        return spare.pop() if spare else (self._sparse if width > SPARSE else self._arena).rows(dtype, rows, width)
 
     def _give_back(self, buffer: Array) -> None:
         self._spare[(buffer.dtype, *buffer.shape)].append(buffer)
