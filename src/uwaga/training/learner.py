@@ -20,7 +20,7 @@ class Slope(NamedTuple):
     """What a step found, whose gradient now lies in the parameters as a sum."""
 
     loss: float  # a sum
-    count: int  # of its terms
+    terms: int
     norm: float  # of the mean's gradient
     forward: float  # the seconds without the way back, which foretell an evaluation's
 
@@ -74,9 +74,9 @@ class Learner:
     def update(self, slope: Slope, step: int, rate: float) -> None:
         """One division takes the mean and clips it."""
         clip = self.recipe.clip
-        if slope.count:
+        if slope.terms:
             for optimiser in self._optimisers:
-                optimiser.update(step, rate, slope.count * max(1.0, slope.norm / clip if clip else 1.0))
+                optimiser.update(step, rate, slope.terms * max(1.0, slope.norm / clip if clip else 1.0))
         for each in self.parameters.values():
             each.grad = None
 

@@ -74,11 +74,11 @@ class Loop:
         before = standing.done
         pace.stepped(pace.now() - began, slope.forward, int(self.train.sizes[picks].sum()))
         standing.loss_sum += slope.loss
-        standing.loss_count += slope.count
+        standing.loss_count += slope.terms
         onward = step == 1 or int(RECORDS * standing.done) > int(RECORDS * before)
         if onward or pace.now() > self._logged + LONGEST_SILENCE:
             self._log(slope, lr)
-        return slope.loss / max(slope.count, 1)
+        return slope.loss / max(slope.terms, 1)
 
     def _log(self, slope: Slope, lr: float) -> None:
         standing = self.standing

@@ -70,7 +70,7 @@ class Muon:
 
 def orthogonalised(matrices: Tensor, dtype: torch.dtype) -> Tensor:
     """[count, rows, columns], with the same singular vectors and singular values near 1, by Newton-Schulz rounds."""
-    x = (matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-12)).to(dtype)
+    x: Tensor = (matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-12)).to(dtype)
     if tall := x.shape[1] > x.shape[2]:
         x = x.mT
     if dtype == torch.float32 and x.shape[2] >= 2 * x.shape[1]:  # on the small squares alone; bfloat16 would diverge
