@@ -106,7 +106,7 @@ def test_accumulation_weighs_every_target_alike():
     whole, parts, lessons = learner(), learner(pass_tokens=30), []
     one, several = slope(whole), slope(parts, between=lambda: lessons.append(None))
     assert len(lessons) == 3
-    assert one.count == several.count == sum(len(row) - 1 for row in ROWS)
+    assert one.terms == several.terms == sum(len(row) - 1 for row in ROWS)
     assert several[:3] == pytest.approx(one[:3], rel=1e-5)
     assert error(gradient(parts), gradient(whole)) < 1e-5
 
@@ -162,8 +162,8 @@ def test_muon_moves_hidden_matrices_and_leaves_the_rest_to_adamw():
         found, wanted = slope(muon), {name: each.detach() for name, each in adamw.parameters.items()}
         for name, each in muon.parameters.items():
             if ".blocks." in name and each.ndim == 2:
-                momenta[name] = MOMENTUM * momenta.get(name, 0) + each.grad / found.count
-                direction = by_singular_values(each.grad / found.count + MOMENTUM * momenta[name])
+                momenta[name] = MOMENTUM * momenta.get(name, 0) + each.grad / found.terms
+                direction = by_singular_values(each.grad / found.terms + MOMENTUM * momenta[name])
                 wanted[name] = each.detach() * (1 - 0.01 * 0.1) - 0.01 * 0.2 * max(each.shape) ** 0.5 * direction
         muon.update(found, step, 0.01)
         assert len(momenta) == 8
