@@ -35,7 +35,7 @@ STARTS: dict[Start, Recipe] = {
     "lora": Recipe(lr=5e-4, batch_size=16, epochs=3, weight_decay=0.0),
 }
 TASKS: dict[tuple[str, Start], dict[str, Any]] = {
-    ("causal", "scratch"): {"batch_tokens": 2048},
+    ("causal", "scratch"): {"batch_tokens": 2048, "schedule": "plateau"},
     ("seq2seq", "scratch"): {"batch_size": 128, "epochs": 10, "dropout": 0.1, "smoothing": 0.1},
     ("classify", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
     ("tag", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
@@ -47,6 +47,7 @@ TASKS: dict[tuple[str, Start], dict[str, Any]] = {
     ("causal", "lora"): {"epochs": 1},
     ("chat", "lora"): {"batch_size": 8, "epochs": 1},
 }
+NARROW, NARROW_RATE = 128, 0.012  # for a new language model. A wider one gets less, since Muon's steps grow with width
 PAPER_WARMUP = 4000
 PAPER: dict[str, Any] = {"optimizer": "adamw", "betas": (0.9, 0.98), "eps": 1e-9, "weight_decay": 0.0}
 PAPER |= {"dropout": 0.1, "smoothing": 0.1}  # Vaswani et al. 2017, sections 5.3 and 5.4
@@ -58,6 +59,8 @@ def recipe_for(options: Options, task: str, start: Start, config: Config, mean_s
     recipe = replace(STARTS[start], **TASKS.get((task, start), {}))
     batch_size = max(1, min(recipe.batch_size, round(recipe.batch_tokens / mean_size)))
     recipe = replace(recipe, batch_size=batch_size, pass_tokens=recipe.pass_tokens or _pass_tokens(config))
+    if (task, start, options.optimizer or recipe.optimizer) == ("causal", "scratch", "muon"):
+        recipe = replace(recipe, lr=NARROW_RATE * min(1, math.sqrt(NARROW / config.width)))
     if options.schedule == "paper":
         warmup = PAPER_WARMUP if options.warmup is None else options.warmup
         recipe = replace(recipe, **PAPER, warmup=warmup, lr=1 / math.sqrt(config.width * max(warmup, 1)))
