@@ -84,7 +84,7 @@ def _started(
     """Checks the options before it opens the source, which may take a download."""
     if precision not in (precisions := ("auto", *get_args(Precision))):
         raise UwagaError(f"the precision {precision!r} is not supported; choose one of {', '.join(precisions)}")
-    place = _device(device)
+    place = device_named(device)
     workers = min(machine.threads(), MAX_THREADS) if threads is None else whole("threads", threads, 1, MAX_THREADS)
     pages = None if cache_tokens is None else pages_for(whole("cache_tokens", cache_tokens, 1))
     slots = None if cache_states is None else whole("cache_states", cache_states, 1)
@@ -103,7 +103,7 @@ def _started(
     return Model(source, tokenizer, runner, precision, adapters)
 
 
-def _device(name: str | torch.device) -> torch.device:
+def device_named(name: str | torch.device) -> torch.device:
     kind, _, index = str(name).partition(":")
     if kind not in ("cpu", "cuda") or not (index or "0").isdecimal():
         raise UwagaError(f"the device {name!r} is not supported; choose cpu, cuda or cuda:N")

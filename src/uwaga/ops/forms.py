@@ -1,7 +1,7 @@
 """Each op in plain, differentiable PyTorch. These forms run on any device, and are what tuned kernels must equal."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any, ParamSpec
@@ -25,8 +25,14 @@ ACTIVATIONS: dict[Activation, Callable[[Tensor], Tensor]] = {
     "sigmoid": torch.sigmoid,
     "relu_squared": lambda x: functional.relu(x).square(),
 }
-TUNED: dict[str, Callable[..., Tensor | None]] = {}  # kernels with gradients, for the CPU. None leaves it to the form
+Kernels = dict[tuple[str, str], Callable[..., Tensor | None]]
+"""By the kind of device and the op's name. One that returns None leaves the work to the form."""
+TUNED: Kernels = {}  # those with gradients that need no asking for
 KERNELS = ContextVar("kernels", default=TUNED)  # those in use
+
+
+def on(device: str, kernels: Mapping[str, Callable[..., Tensor | None]]) -> Kernels:
+    return {(device, name): kernel for name, kernel in kernels.items()}
 
 
 def op(form: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
@@ -36,8 +42,8 @@ def op(form: Callable[Arguments, Tensor]) -> Callable[Arguments, Tensor]:
     @wraps(form)
     def call(*args: Any, **keywords: Any) -> Any:
         if not isinstance(args[0], Symbol):
-            kernel = KERNELS.get().get(form.__name__)
-            result = kernel(*args, **keywords) if kernel and args[0].is_cpu and len(args[0]) else None
+            kernel = KERNELS.get().get((args[0].device.type, form.__name__))
+            result = kernel(*args, **keywords) if kernel and len(args[0]) else None
             return form(*args, **keywords) if result is None else result
         bound = signature.bind(*args, **keywords)
         bound.apply_defaults()

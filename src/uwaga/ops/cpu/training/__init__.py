@@ -17,14 +17,15 @@ from uwaga.ops.cpu.training import attention, loss, recurrences, rowwise
 
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings
 
-forms.TUNED |= recurrences.OPS
+forms.TUNED |= forms.on("cpu", recurrences.OPS)
 
 
 @contextmanager
 def tuned(threads: int) -> Iterator[None]:
     """Within it, this thread's ops run on fused kernels, and memory that a step frees is kept for the next."""
     sinusoids = lru_cache(2)(forms.sinusoids.__wrapped__)  # type: ignore[attr-defined]  # each block asks again
-    token = forms.KERNELS.set({**forms.TUNED, **attention.OPS, **rowwise.OPS, **loss.OPS, "sinusoids": sinusoids})
+    fused = {**attention.OPS, **rowwise.OPS, **loss.OPS, "sinusoids": sinusoids}
+    token = forms.KERNELS.set(forms.TUNED | forms.on("cpu", fused))
     before = torch.get_num_threads()
     torch.set_num_threads(threads)
     _keep_freed(1 << 30)
