@@ -13,7 +13,7 @@ from uwaga.ops.cpu.kernels.maths import LOG2_E, exp2
 from uwaga.ops.cpu.kernels.pointers import device, local_floats, portion, present, row
 from uwaga.ops.cpu.kernels.tiles import SUMS, accumulate, store_tile, zeros
 from uwaga.ops.cpu.kernels.vectors import fma, lane_numbers, larger, largest, splat, total, where
-from uwaga.ops.cpu.layout import QUERIES, Matrix, Packed, Pointer, Share
+from uwaga.ops.cpu.layout import QUERIES, Matrix, Packed, Pointer, Share, round_up
 from uwaga.ops.cpu.target import PANEL, ROWS
 
 PITCH = QUERIES + 1  # rows in a panel of scores; the spare one keeps the panels out of each other's cache sets
@@ -38,9 +38,12 @@ class Block(NamedTuple):
     end: int
 
 
+_round_up = device(round_up)
+
+
 @device
 def _whole(count: int) -> int:
-    return (count + PANEL - 1) // PANEL * PANEL
+    return _round_up(count, PANEL)
 
 
 @device

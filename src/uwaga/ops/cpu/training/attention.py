@@ -12,7 +12,7 @@ from uwaga.ops.batch import Batch, Bias, KeyValues
 from uwaga.ops.cpu.layout import QUERIES, Packed, round_up
 from uwaga.ops.cpu.memory import APART, Array, absent
 from uwaga.ops.cpu.target import PANEL
-from uwaga.ops.cpu.training.running import array, empty, parts, run, zeros
+from uwaga.ops.cpu.training.running import array, bounds_of, empty, parts, run, zeros
 from uwaga.ops.forms import biases_at
 
 
@@ -52,12 +52,8 @@ def _common(packed: Packed, biases: Tensor | None, inputs: Any) -> dict[str, obj
     }
 
 
-def _bounds(batch: Batch) -> Array:
-    return np.cumsum([0, *(len(segment.tokens) for segment in batch.segments)])
-
-
 def _packed(batch: Batch, source: Batch, queries: Tensor, state: KeyValues, scale: float) -> Packed:
-    rows, keys = _bounds(batch), _bounds(source)
+    rows, keys = bounds_of(batch), bounds_of(source)
     longest = round_up(int(np.diff(keys).max()), PANEL)
     shape = state.heads, queries.shape[1] // state.heads, state.size
     return Packed(len(rows) - 1, rows, keys, longest, *shape, float(scale), causal=False, window=1 << 40)

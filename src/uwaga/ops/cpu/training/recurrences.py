@@ -17,7 +17,7 @@ from uwaga.ops.cpu.lowering.emitter import NO_NORM, PLAIN
 from uwaga.ops.cpu.lowering.recurrences import no_carry
 from uwaga.ops.cpu.memory import Array, absent
 from uwaga.ops.cpu.target import PANEL, ROWS
-from uwaga.ops.cpu.training.running import array, empty, parts, run
+from uwaga.ops.cpu.training.running import array, bounds_of, empty, parts, run
 
 
 class Recurrence(torch.autograd.Function):
@@ -30,12 +30,12 @@ class Recurrence(torch.autograd.Function):
         writes = np.cumsum(positions.numpy() % CHUNK == 0) - 1
         slots = _with_empty_row(writes[-1] + 1, len(own) * depth * STRIPE)
         carry = Carry(array(slots[1:]), np.where(positions.numpy() == 0, EMPTY, np.roll(writes, 1)), writes, depth)
-        out = _rows(len(positions), width)
+        out = empty(len(positions), width)
         given = {"carry": carry, "inputs": tuple(map(array, inputs)), "terms": array(own)}
-        run(f"recurrences.{op}", rows=np.array([len(out)]), **given, out=out)
+        run(f"recurrences.{op}", rows=np.array([len(out)]), **given, out=array(out))
         context.op, context.carry = op, carry[1:]
         context.save_for_backward(slots, own, *inputs)
-        return torch.from_numpy(out)
+        return out
 
     @staticmethod
     @once_differentiable
@@ -57,7 +57,7 @@ class Recurrence(torch.autograd.Function):
             to_out=array(slope),
             to_inputs=tuple(each.numpy() for each in slopes),
             to_terms=to_terms.numpy(),
-            scratch=_rows(len(own) + threads * (CHUNK + 1), carry.depth * STRIPE),
+            scratch=array(empty(len(own) + threads * (CHUNK + 1), carry.depth * STRIPE)),
         )
         slopes = [x.unflatten(0, (-1, rows)).sum(0) if summed else x for x, summed in zip(slopes, shared, strict=True)]
         return None, None, None, None, to_terms, *slopes
@@ -100,7 +100,7 @@ def _recur(op: str, count: int, *arguments: Any) -> Tensor | None:
 def _lstm(gates: Tensor, weight: Tensor, directions: int, batch: Batch, state: Recurrent) -> Tensor | None:
     if batch.cache is not None:
         return None
-    bounds = np.unique(np.cumsum([0, *(len(segment.tokens) for segment in batch.segments)]))
+    bounds = np.unique(bounds_of(batch))
     sides = zip(gates.float().chunk(directions, -1), weight.float().chunk(directions), (False, True), strict=False)
     return torch.cat([Lstm.apply(own, matrix, bounds, side) for own, matrix, side in sides], -1).to(gates.dtype)
 
@@ -108,13 +108,9 @@ def _lstm(gates: Tensor, weight: Tensor, directions: int, batch: Batch, state: R
 def _walk(kernel: str, bounds: Array, backwards: bool, weight: Tensor, work: Cells | Slopes) -> None:
     (channels, width), count = weight.shape, len(bounds) - 1
     panels = functional.pad(weight, (0, 0, 0, -channels % PANEL)).unflatten(0, (-1, PANEL)).mT.flatten(1)
-    staged, sums = np.zeros((count + ROWS, width), np.float32), _rows(count, channels)
+    staged, sums = np.zeros((count + ROWS, width), np.float32), array(empty(count, channels))
     feedback = Feedback(Panels(array(panels), absent(), width, 0), width, NO_NORM, PLAIN, staged, sums)
     run(kernel, number=np.array([count]), bounds=bounds, backwards=backwards, feedback=feedback, work=work)
-
-
-def _rows(rows: int, width: int) -> Array:
-    return empty(rows, width).numpy()
 
 
 def _with_empty_row(rows: int, width: int) -> Tensor:

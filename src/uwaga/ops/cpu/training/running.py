@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from uwaga.ops.batch import Batch
 from uwaga.ops.cpu.launch import Launch
 from uwaga.ops.cpu.memory import Array
 from uwaga.ops.cpu.threads import MAX_THREADS, Tape
@@ -34,6 +35,11 @@ def array(x: Tensor) -> Array:
     """The same memory if its rows are contiguous, and else a copy."""
     x = (x if x.stride(-1) == 1 else x.contiguous()).detach()
     return (x.view(torch.uint16) if x.dtype == torch.bfloat16 else x).numpy()
+
+
+def bounds_of(batch: Batch) -> Array:
+    """The row at which each sequence begins, and then the end of the last."""
+    return np.cumsum([0, *(len(segment.tokens) for segment in batch.segments)])
 
 
 def empty(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
