@@ -1,12 +1,17 @@
-"""python -m benchmarks DATA [--only NAME]... [--rounds N] [--search]"""
+"""python -m benchmarks DATA [--only NAME]... [--rounds N] [--search] [--keep DIR], and others that --help lists"""
 
 import argparse
+import tempfile
+from functools import partial
 from pathlib import Path
 
 from benchmarks import (
+    against_trainer,
     agreement,
+    characters,
     decoders,
     encoding,
+    learning,
     peers,
     processes,
     recurrent,
@@ -15,6 +20,7 @@ from benchmarks import (
     training,
     understanding,
 )
+from benchmarks.runs import Bench
 from uwaga import machine
 from uwaga.ops.cpu.target import TARGET
 
@@ -42,6 +48,19 @@ EMBEDDERS = {
     )
 }
 CLASSIFIERS = {"vit-int8": peers.VIT, "swin-int8": peers.SWIN}
+LEARNERS = {  # with what each reads
+    "learn-nanogpt": (characters.race, [characters.FILE]),
+    **{
+        suite: (partial(learning.learn, suite), [*course.train, *course.dev, *course.test])
+        for suite, course in learning.COURSES.items()
+    },
+    "learn-wnut": (against_trainer.wnut, against_trainer.WNUT),
+    "learn-dolly": (against_trainer.dolly, against_trainer.DOLLY),
+    "train-varied": (
+        against_trainer.varied,
+        [file for _, files, *_ in against_trainer.VARIED.values() for file in files],
+    ),
+}
 FILES = {  # what each suite reads from the data folder
     **{suite: ["wikitext-2/valid.txt"] for suite in DECODERS},
     **{suite: [] for suite in (*RECURRENT, *TRAINING, "long-context", "train-steps")},
@@ -56,6 +75,7 @@ FILES = {  # what each suite reads from the data folder
     **{suite: ["imagenet-sample/labels.csv"] for suite in CLASSIFIERS},
     "encoder-accuracy": [file for _, file, *_ in understanding.SCORED],
     "encoder-memory": ["banking77/train.csv"],
+    **{suite: files for suite, (_, files) in LEARNERS.items()},
 }
 
 parser = argparse.ArgumentParser(description="Times uwaga against its peers. Run nothing else meanwhile.")
@@ -63,16 +83,30 @@ parser.add_argument("data", type=Path, help="a folder that holds the data sets t
 parser.add_argument("--only", action="append", choices=FILES)
 parser.add_argument("--rounds", type=int, help="by default 2 for text to text and serving recurrent models, else 5")
 parser.add_argument("--search", action="store_true", help="also translate and summarise at half and twice each batch")
+learners = parser.add_argument_group(
+    "learn-* and train-varied", "The learn-* suites take hours, and run only if named."
+)
+learners.add_argument("--keep", type=Path, metavar="DIR", help="keep the trained folders there")
+learners.add_argument("--minutes", type=float, help="the length of a timed run")
+learners.add_argument("--epochs", type=float, help="the length of learn-wnut")
+learners.add_argument("--rows", type=int, help="the first so many rows, in learn-dolly and train-varied")
+learners.add_argument("--peer-pass", type=int, metavar="ROWS", help="Trainer accumulates a batch from passes so small")
 arguments, threads = parser.parse_args(), machine.threads()
-suites = {suite: [arguments.data / name for name in FILES[suite]] for suite in arguments.only or FILES}
-if missing := [file for files in suites.values() for file in files if not file.is_file()]:
+chosen = arguments.only or [suite for suite in FILES if not suite.startswith("learn-")]
+suites = {suite: [arguments.data / name for name in FILES[suite]] for suite in chosen}
+if missing := [file for files in suites.values() for file in files if not file.exists()]:
     parser.error(f"there is no {missing[0]}; see docs/speed.md")
 rounds, long_rounds = arguments.rounds or 5, arguments.rounds or 2
 
 print(f"{TARGET.cpu}, {TARGET.isa} kernels, {threads} threads, {rounds} rounds ({long_rounds} of long suites)\n")
 for suite, files in suites.items():
-    texts = [file.read_text(encoding="utf-8") for file in files]
-    if suite == "start-up":
+    texts = [file.read_text(encoding="utf-8") for file in files if suite not in LEARNERS]
+    if suite in LEARNERS:
+        with tempfile.TemporaryDirectory() as scratch:
+            (out := (arguments.keep or Path(scratch)).resolve()).mkdir(parents=True, exist_ok=True)
+            given = {name: getattr(arguments, name) for name in ("minutes", "epochs", "rows", "peer_pass", "rounds")}
+            LEARNERS[suite][0](Bench(arguments.data.resolve(), out, threads, **given))
+    elif suite == "start-up":
         processes.start_up(rounds)
     elif suite == "sharing":
         processes.sharing(threads, rounds)

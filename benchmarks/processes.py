@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from statistics import median
 
-from benchmarks.peers import SMALL
+from benchmarks.peers import ROOT, SMALL
 from benchmarks.report import table
 from benchmarks.worker import Decoder
 
@@ -37,6 +37,14 @@ def peak_of(*arguments):
     if done.returncode:
         raise RuntimeError(f"{command} failed:\n{done.stderr[-3000:]}")
     return int(done.stdout) / 1e6
+
+
+def measured(*arguments, **environment):
+    """The seconds and the peak MB of Python with those arguments, whose output goes to standard error."""
+    command, started = [sys.executable, "-c", PEAK_OF, sys.executable, *map(str, arguments)], time.perf_counter()
+    print("+ python", *arguments, file=sys.stderr, flush=True)
+    peak = subprocess.check_output(command, env=os.environ | environment, cwd=ROOT)
+    return time.perf_counter() - started, int(peak) / 1e6
 
 
 def _first_output(*arguments, **environment):
