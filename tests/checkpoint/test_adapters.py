@@ -179,6 +179,19 @@ def test_a_base_that_has_moved(folder, tmp_path):
     assert uwaga.load(tmp_path / "adapter").logits(IDS).equal(want)
 
 
+def test_a_base_that_has_changed_gets_a_warning(folder, tmp_path, caplog):
+    adapt(folder, adapter := tmp_path / "adapter")
+    uwaga.load(adapter)
+    assert not caplog.text
+    assert run("export", adapter, "--merge", "--out", tmp_path / "merged")[0] == 0
+    (tmp_path / "merged" / "model.safetensors").replace(folder / "model.safetensors")
+    assert "have changed since the adapter" in run("chat", "Hi", "--max-tokens", 1, "--model", adapter)[2] + caplog.text
+    caplog.clear()
+    edit_json(adapter / "adapter_changes.json", "base_fingerprint")  # as it was saved before there was one
+    uwaga.load(adapter)
+    assert not caplog.text
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from uwaga.checkpoint import files, writing
 from uwaga.checkpoint.adapters_fitting import Site, sites, spelled
-from uwaga.checkpoint.adapters_format import CLASSES, WRAPPER, Factors, changes_between
+from uwaga.checkpoint.adapters_format import CLASSES, WRAPPER, Factors, changes_between, fingerprint
 from uwaga.checkpoint.reading import Checkpoint, Origin, tied_roles
 from uwaga.errors import UwagaError, whole
 from uwaga.nn import Stack
@@ -85,6 +85,8 @@ def write(folder: Path, source: Checkpoint, layers: Layers, weights: Weights, ch
                 tensors[f"{module}.base_layer.{kind}"] = tensors.pop(f"{module}.{kind}")
         tensors |= {f"{module}.lora_A.weight": down, f"{module}.lora_B.weight": up}
     own = {files.CHANGES: changes_between(origin.settings, source.settings)}
+    if origin.revision is None:
+        own[files.CHANGES]["base_fingerprint"] = fingerprint(origin.folder)
     own[files.ADAPTER] = _options(source, factors, modules)
     small = {**source.side_files, **{name: json.dumps(each, indent=2).encode() for name, each in own.items()}}
     named = {

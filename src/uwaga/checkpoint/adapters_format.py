@@ -1,10 +1,12 @@
 """An adapter's folder in PEFT's format: its options, the base that it records, and its tensors by their names there."""
 
+import hashlib
 import logging
 import math
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,6 +21,7 @@ from uwaga.families import Settings, family_of
 log = logging.getLogger("uwaga")
 
 FORMAT_VERSION = 1  # of files.CHANGES
+SAMPLES = 256  # places in a file of weights, whose bytes tell it from another
 WRAPPER = "base_model.model."  # before each name
 FACTOR = re.compile(r"(?P<module>.+)\.lora_(?:(?P<side>[AB])\.weight|embedding_(?P<table>[AB]))")
 CLASSES = {
@@ -68,9 +71,12 @@ class AdapterFolder:
         beside = str(self.folder.absolute().parent / self.base)
         name = next(filter(os.path.isdir, (self.base, beside)), self.base)
         try:
-            return name, locate(name, None if os.path.isdir(name) else self.revision, weights)
+            folder = locate(name, None if os.path.isdir(name) else self.revision, weights)
         except UwagaError as error:
             raise UwagaError(f"the base of the adapter {self.folder} is missing: {error}; {way_out}") from None
+        if (recorded := (self._changes or {}).get("base_fingerprint")) and recorded != fingerprint(folder):
+            log.warning("The weights in %s have changed since the adapter %s was made for them.", name, self.folder)
+        return name, folder
 
     def revision_of(self, name: str) -> str | None:
         """Of a base on the Hub that the user has chosen, perhaps only by leaving a command's default."""
@@ -170,6 +176,19 @@ def changes_between(base: Settings, changed: Settings) -> dict[str, Any]:
     """What `AdapterFolder.settings` reads."""
     different = {key: each for key, each in changed.values.items() if (key, each) not in base.values.items()}
     return {"format_version": FORMAT_VERSION, "set": different, "unset": sorted(base.values.keys() - changed.values)}
+
+
+def fingerprint(folder: Path) -> str:
+    """Of a base in a folder, which has no commit to record, and which another run may replace."""
+    digest = hashlib.blake2b(digest_size=8)
+    entry = next(filter(Path.exists, map(folder.joinpath, files.WEIGHTS)), None)
+    for path in files.weight_files(entry) if entry else ():
+        with suppress(OSError), open(path, "rb", buffering=0) as file:  # reading the weights reports it
+            size = path.stat().st_size
+            for at in range(SAMPLES):
+                file.seek(size * at // SAMPLES)
+                digest.update(file.read(64))
+    return digest.hexdigest()
 
 
 def _json(file: Path) -> dict[str, Any]:
