@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from PIL import Image
 
+from tests.support import encoder
 from uwaga import checkpoint
 from uwaga.families.presets import PRESETS
 from uwaga.nn import outline
@@ -50,6 +51,14 @@ def pictures(count=120, side=8):
 def small(folder, preset, data, overrides=(), **options):
     sizes = {word: size for word, size in SMALL.items() if word in PRESETS[preset].words} | dict(overrides)
     return prepare(preset=preset, overrides=sizes, data=data, folder=folder / "corpus", **options)
+
+
+def encoder_folder(folder, family, head, **settings):
+    encoder(family, head, **settings).save_pretrained(folder / "base")
+    tokenizer = small(folder, "bert-tiny", repetitions(20), tokenizer="char").source.side_files
+    for name, content in tokenizer.items():
+        (folder / "base" / name).write_bytes(content)
+    return folder / "base"
 
 
 def built(source):

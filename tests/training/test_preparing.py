@@ -1,5 +1,6 @@
 """From files and options to examples: tasks, columns, the held-out slice, lengths, and the corpus on disk."""
 
+import csv
 import json
 import re
 import tracemalloc
@@ -14,7 +15,7 @@ import uwaga
 from tests import support
 from tests.support import ENGLISH, GERMAN, edit_json, error
 from tests.training import lessons
-from tests.training.lessons import built, everything, saved, sequences, small
+from tests.training.lessons import built, encoder_folder, everything, saved, sequences, small
 from uwaga import UwagaError
 from uwaga.text import read_tokenizer
 from uwaga.training import corpus
@@ -34,20 +35,18 @@ def written(path, text):
     return path
 
 
+def table(path, rows):
+    with open(path, "w", newline="") as file:
+        csv.writer(file).writerows([rows[0], *(row.values() for row in rows)])
+    return path
+
+
 def texts(prepared, examples):
     return [prepared.objective.spelled(examples.parts(at, None)[0]) for at in range(len(examples.sizes))]
 
 
 def turns(*contents):
     return [{"role": ("user", "assistant")[at % 2], "content": each} for at, each in enumerate(contents)]
-
-
-def encoder_folder(folder, family, head, **settings):
-    support.encoder(family, head, **settings).save_pretrained(folder / "base")
-    tokenizer = small(folder, "bert-tiny", lessons.repetitions(20), tokenizer="char").source.side_files
-    for name, content in tokenizer.items():
-        (folder / "base" / name).write_bytes(content)
-    return folder / "base"
 
 
 # Tasks and columns
@@ -87,6 +86,8 @@ def test_the_task_is_inferred(tmp_path, preset, data, task):
         ({"task": "chat", "target": "de"}, "languages for seq2seq"),
         ({"data": []}, "has no rows"),
         ({"data": PAIRS[:1]}, "only one usable example"),
+        ({"data": [("A poem", b) for _, b in PAIRS]}, "only one prompt or text for its 5 examples"),
+        ({"preset": "bert-tiny", "data": [{"text": "a", "label": ["x", "y"]}] * 2}, "^row 1: 'label' holds a list"),
         ({"data": [("", ""), (" ", "x")]}, r"nothing to learn from: 2 dropped as empty \(first: row 1\)"),
         ({"preset": None}, "either a --model"),
         ({"preset": None, "model": "gpt-tiny"}, "give it as --preset"),
@@ -144,6 +145,37 @@ def test_bad_rows_are_counted(tmp_path, capsys):
     ]
 
 
+def test_a_row_that_cannot_be_read_costs_only_itself(tmp_path, capsys):
+    rows = [*lessons.labelled(9), {"text": "no label"}, {"text": "half \ud83e", "label": "pet"}]
+    assert len(small(tmp_path, "bert-tiny", rows, eval_data=rows[:2]).train.sizes) == 9
+    assert "2 dropped as broken (first: row 10: no column 'label'" in capsys.readouterr().err
+    rows = [{"anchor": "a", "positive": "b", "negative": "c"}, {"anchor": "d", "positive": "e"}]
+    assert len(sequences(everything(small(tmp_path, "bert-tiny", rows, eval_data=rows)).batch)) == 5
+
+
+@pytest.mark.parametrize("spell", [json.dumps, repr, " ".join])
+def test_words_and_tags_in_the_cells_of_a_csv(tmp_path, spell):
+    rows = lessons.tagged(9)
+    file = table(tmp_path / "a.csv", [{name: spell(each) for name, each in row.items()} for row in rows])
+    assert small(tmp_path, "bert-tiny", file).train.digest == small(tmp_path, "bert-tiny", rows).train.digest
+
+
+def test_numpys_lists_are_not_taken_for_one_word(tmp_path):
+    file = table(
+        tmp_path / "a.csv", [{name: np.array(each) for name, each in row.items()} for row in lessons.tagged(9)]
+    )
+    with pytest.raises(UwagaError, match="line 2: 'tokens' is no valid list"):
+        small(tmp_path, "bert-tiny", file)
+
+
+def test_pairs_with_labels_are_not_silently_all_matches(tmp_path, capsys):
+    rows = [{"sentence1": a, "sentence2": b, "label": at % 2} for at, (a, b) in enumerate(PAIRS)]
+    for column, count in ((None, 5), ({"score": "label"}, 2)):
+        prepared = small(tmp_path, "bert-tiny", rows, task="contrastive", eval_data=rows, column=column)
+        assert len(prepared.train.sizes) == count
+        assert ("give --column score=label" in capsys.readouterr().err) == (column is None)
+
+
 def test_pairs_with_low_scores_are_no_matches(tmp_path, capsys):
     rows = [(a, b, score) for (a, b), score in zip(PAIRS, (5, 4.2, 0.5, 3, 4), strict=True)]
     assert len(small(tmp_path, "bert-tiny", rows, task="contrastive", eval_data=rows).train.sizes) == 3
@@ -167,6 +199,25 @@ def test_the_slice_is_shuffled_stratified_and_split_by_prompt(tmp_path):
         assert {*held}.isdisjoint(texts(prepared, prepared.train))
         assert len(prepared.train.sizes) == len(rows) - 60
     assert slices[0] == slices[1] != slices[2]
+
+
+@pytest.mark.parametrize(("labels", "each", "count"), [(77, 5, 38), (300, 2, 50), (9, 1, 1)])
+def test_many_small_classes_still_give_a_slice(tmp_path, capsys, labels, each, count):
+    rows = [{"text": f"{label} {at}", "label": label} for label in range(labels) for at in range(each)]
+    prepared = small(tmp_path, "bert-tiny", rows, tokenizer="char")
+    assert len({*everything(prepared, prepared.held_out).targets.tolist()}) == len(prepared.held_out.sizes) == count
+    assert f"{count} of {len(rows)} examples" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("preset", ["t5-tiny", "llama-tiny"])
+def test_one_instruction_with_many_inputs_is_many_prompts(tmp_path, preset):
+    rows = [{"instruction": "Spell", "input": str(at), "output": "x"} for at in range(40)]
+    assert len(small(tmp_path, preset, table(tmp_path / "a.csv", rows)).held_out.sizes) == 4
+
+
+def test_a_held_out_pair_has_a_negative(tmp_path):
+    prepared = small(tmp_path, "bert-tiny", PAIRS, task="contrastive")
+    assert prepared.objective.loss(built(prepared.source), everything(prepared, prepared.held_out)) > 0
 
 
 def test_a_long_text_is_judged_by_its_end_with_a_token_for_each_character(tmp_path):
@@ -202,6 +253,22 @@ def test_each_answer_follows_the_prompt_of_chat_and_has_one_end(tmp_path, tiny_f
         assert len(prompt) - 2 not in lesson.batch.outputs
     assert tiny.tokenizer.decode(lesson.targets) == "It is <|im_end|>.No"
     assert (lesson.targets.tolist().count(end), lesson.targets[-1], ids.count(ids[0])) == (2, end, 1)
+
+
+def test_conversations_as_people_save_them(tmp_path, tiny_folder):
+    rows = [{"messages": turns(*pair)} for pair in PAIRS]
+    want = tuned(tmp_path, tiny_folder, rows).train.digest
+    named = [{"messages": [{"role": "Human", "content": a}, {"role": "Assistant", "content": b}]} for a, b in PAIRS]
+    for data in (named, table(tmp_path / "a.csv", rows)):
+        assert tuned(tmp_path, tiny_folder, data).train.digest == want
+
+
+def test_an_answer_with_no_weight_is_read_but_not_learned(tmp_path, tiny_folder):
+    messages = turns("a", "wrong", "No!", "right")
+    messages[1]["weight"], messages[3]["weight"] = 0, 1
+    prepared = tuned(tmp_path, tiny_folder, [{"messages": messages}])
+    given, wanted = prepared.objective.shown(prepared.train)
+    assert ("wrong" in given, wanted) == (True, "right<|im_end|>")
 
 
 def test_a_template_that_rewrites_earlier_turns(tmp_path, folder):
@@ -302,6 +369,15 @@ def test_languages_and_prefixes_are_those_that_translate_uses(tmp_path):
         prepared = tuned(tmp_path, folder, data, **options)
         assert texts(prepared, prepared.train)[0] == f"{prefix}{PAIRS[0][0]}</s>"
         assert bool(prepared.source.settings.get("task_specific_params")) == bool(prefix)
+
+
+@pytest.mark.parametrize("languages", [{"source": "de", "target": "en"}, {"target": "en"}])
+def test_languages_that_the_files_contradict(tmp_path, languages):
+    files = [written(tmp_path / "a.en", ENGLISH), written(tmp_path / "a.de", GERMAN)]
+    with pytest.raises(UwagaError, match="the files go from en to de"):
+        small(tmp_path, "t5-tiny", files, **languages)
+    prepared = small(tmp_path, "t5-tiny", files, column={"source": "2"}, eval_data=files, **languages)
+    assert prepared.objective.shown(prepared.train)[0] == f"{PAIRS[0][1]}</s>"
 
 
 @pytest.mark.parametrize("kind", ["char", "bpe"])
@@ -407,6 +483,15 @@ def test_a_folder_of_images(tmp_path, capsys):
     prepared = small(tmp_path, "vit-tiny", tmp_path / "images")
     assert len(prepared.train.sizes) + len(prepared.held_out.sizes) == 8
     assert "1 dropped as unreadable" in capsys.readouterr().err
+
+
+def test_a_folder_with_its_test_part_inside_is_pointed_out(tmp_path, capsys):
+    for at, row in enumerate(lessons.pictures(8)):
+        (folder := tmp_path / "images" / ("train", "test")[at // 6] / row["label"]).mkdir(parents=True, exist_ok=True)
+        row["image"].save(folder / f"{at}.png")
+    for data, mixed in (("images", True), ("images/train", False)):
+        small(tmp_path, "vit-tiny", tmp_path / data)
+        assert ("All of 'train', 'test'" in capsys.readouterr().err) == mixed
 
 
 # The corpus

@@ -17,6 +17,7 @@ NO_TEXT = ("id", "label", "category", "class", "score")  # never guessed to hold
 HEADINGS = frozenset(
     (*TEXT_NAMES, *IMAGE_NAMES, *FIRST_NAMES, *SECOND_NAMES, *LABEL_NAMES, *QUESTION_NAMES, *CONTEXT_NAMES)
 ) | {"id", "tgt", "translation", "summary", "answer", "score", "prompt", "response", "instruction", "en", "english"}
+HEADINGS |= {"input", "output", "messages", "conversations", "tokens", "ner_tags", "anchor"}  # of data to train on
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 

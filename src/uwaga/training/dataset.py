@@ -1,9 +1,11 @@
 """A table read by the roles of its columns, and what one pass over it finds."""
 
+import ast
 import hashlib
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -48,9 +50,11 @@ class Dataset:
         if isinstance(self.table, Text) and self.is_one_text:
             yield from (Record({"text": piece}, self.name) for piece in self.table.sources[0].pieces())
             return
-        for row in self.table.rows():
-            values = {} if row.fault else {role: self._value(row, role, name) for role, name in self.columns.items()}
-            yield Record(values, row.where, row.fault)
+        yield from map(self._record, self.table.rows())
+
+    def unused(self, names: Sequence[str]) -> list[str]:
+        """The columns that have one of these names and no role."""
+        return [name for name in next(self.table.rows()).among(names) if name not in self.columns.values()]
 
     def texts(self, most: int | None = None) -> Iterator[str]:
         """What a tokenizer learns from: all of it, or about `most` characters from all over."""
@@ -66,26 +70,38 @@ class Dataset:
     @cached_property
     def survey(self) -> Survey:
         digest, labels, rows, characters, top = hashlib.blake2b(), set[str](), 0, 0, float("-inf")
+        broken, fault = 0, ""
         for record in self.records():
             values = record.values
+            if record.fault:
+                broken, fault = broken + 1, fault or f"{record.where}: {record.fault}"
             digest.update(content_of(values).encode())
             rows, characters = rows + 1, characters + sum(len(text) for _, text in texts_in(record))
             labels.update([values["label"]] if "label" in values else values.get("tags", ()))
             top = max(top, values.get("score", top))
             if len(labels) > MOST_LABELS:
                 raise UwagaError(f"{self.name} has over {MOST_LABELS:,} different labels; name another --column")
+        if fault and broken == rows:
+            raise UwagaError(fault)
         labels.discard("")
         numbers = all(each.isascii() and each.isdecimal() for each in labels)
         ordered = sorted(labels, key=lambda each: (len(each) * numbers, each))
         return Survey(digest.hexdigest(), rows, characters, ordered, top)
 
+    def _record(self, row: Row) -> Record:
+        try:
+            row.check()
+            return Record({role: self._value(row, role, name) for role, name in self.columns.items()}, row.where)
+        except UwagaError as error:
+            return Record({}, row.where, str(error).removeprefix(f"{row.where}: "))
+
     def _value(self, row: Row, role: str, column: str) -> Any:
-        if role in OPTIONAL and column not in row.fields and column not in row.columns:
+        if role in (*OPTIONAL, "negative") and column not in row.fields and not row.among([column]):
             return None
         if role == "image":
             return image_in(row, column, self.table.folder)
         if role in LISTS:
-            return row.texts(column) if role in ("tokens", "tags") else _parsed(row.value(column))
+            return _words(row, column) if role in ("tokens", "tags") else _parsed(row.value(column))
         text = row.text(column)
         if role == "score" and not is_number(text):
             raise UwagaError(
@@ -113,9 +129,22 @@ def content_of(values: Mapping[str, Any]) -> str:
     return digest_of({**values, "image": image})
 
 
+def _words(row: Row, column: str) -> list[str]:
+    """A list, or a text with spaces between them."""
+    value = _parsed(cell := row.value(column))
+    if isinstance(cell, str) and not isinstance(value, list):
+        if cell.startswith(("['", '["')):
+            raise UwagaError(f"{row.where}: {column!r} is no valid list; write it as JSON, or save a .jsonl file")
+        return cell.split()
+    return Row({column: value}, row.where).texts(column)
+
+
 def _parsed(value: Any) -> Any:
-    """A CSV's cell holds a list as JSON."""
-    try:
-        return json.loads(value) if isinstance(value, str) else value
-    except (ValueError, RecursionError):
-        return value
+    """A CSV's cell holds a list as JSON, or as pandas writes one."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return json.loads(value)
+        with suppress(ValueError, RecursionError, SyntaxError, TypeError, MemoryError):
+            if value.startswith("[") and repr(parsed := ast.literal_eval(value)) == value:
+                return parsed  # NumPy's, with no commas, would have become one word
+    return value

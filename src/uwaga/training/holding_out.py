@@ -13,12 +13,16 @@ def held_count(total: int, most: int) -> int:
     return min(most, max(total // 20, min(total // 10, most // 20), 1))
 
 
-def held_rows(prompts: Numbers, strata: Numbers) -> NDArray[np.bool_]:
+def held_rows(prompts: Numbers, strata: Numbers, least: int = 1) -> NDArray[np.bool_]:
     """An equal share of each stratum, in whole prompts, whose numbers are random. None gives its last prompt."""
     distinct, first, counts = np.unique(prompts, return_index=True, return_counts=True)
-    share, order = held_count(len(prompts), MOST_ROWS) / len(prompts), np.argsort(strata[first], kind="stable")
-    groups = np.split(order, np.flatnonzero(np.diff(strata[first][order])) + 1)
-    chosen = np.concatenate(
-        [each[:-1][(counts[each].cumsum() - counts[each] / 2)[:-1] <= share * counts[each].sum()] for each in groups]
-    )
-    return np.isin(prompts, distinct[chosen if len(chosen) else max(groups, key=len)[:1]])
+    wanted = max(held_count(len(prompts), MOST_ROWS), min(least, len(prompts) // 2))
+    share, order = wanted / len(prompts), np.argsort(strata[first], kind="stable")
+    excess = np.full(len(distinct), np.inf)  # over its stratum's share, in rows, of those up to a prompt's middle
+    for each in np.split(order, np.flatnonzero(np.diff(strata[first][order])) + 1):
+        excess[each[:-1]] = (counts[each].cumsum() - counts[each] / 2)[:-1] - share * counts[each].sum()
+    ranked, taken = np.argsort(excess, kind="stable"), int((excess <= 0).sum())
+    if 2 * counts[ranked[:taken]].sum() < wanted:  # many small strata, whose shares each round to nothing
+        fitting = int(counts[ranked].cumsum().searchsorted(wanted, "right"))
+        taken = max(1, min(fitting, int(np.isfinite(excess).sum())))
+    return np.isin(prompts, distinct[ranked[:taken]])

@@ -67,14 +67,21 @@ def prepare(
     kind = inferred(tasks, origin, *tables[0], chosen, languages)
     train, *scored = (Dataset(table, columns_for(kind, table, first, chosen, languages)) for table, first in tables)
 
+    spoken = _spoken(train, source, target)
     start = origin.start(kind.name, tokenizer, max_length, train, folder)
-    endings = languages_of(train.table)[:: 1 if train.columns.get("source") == "source" else -1]
-    spoken = (source or endings[0], target or endings[1])
     objective = kind(Setup(start, preset is not None, train, max_length, spoken, seed))
     examples, held_out = examples_of(objective, train, next(iter(scored), None), seed, folder)
     _show(objective, examples)
     new = objective.source.new if isinstance(objective.source, Refit) and preset is None else frozenset()
     return Prepared(kind.name, objective.source, new, preset is not None, objective, examples, held_out)
+
+
+def _spoken(data: Dataset, source: str | None, target: str | None) -> tuple[str | None, str | None]:
+    """The languages that are given, or else those that the names of two files tell."""
+    first, second = languages_of(data.table)[:: 1 if data.columns.get("source") == "source" else -1]
+    if first and second and first != second and (source == second or target == first):
+        raise UwagaError(f"the files go from {first} to {second}, against --source or --target; give the source first")
+    return source or first, target or second
 
 
 def _show(task: Task, examples: Stored) -> None:

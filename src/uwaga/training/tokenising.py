@@ -24,8 +24,11 @@ def examples_of(task: Task, train: Dataset, scored: Dataset | None, seed: int, f
     if isinstance(task, TextTask) and train.is_one_text:
         cut = own.length - held_count(own.length, MOST_TOKENS) - task.overlap
         return _windows(task, train, own, range(cut)), _windows(task, train, own, range(cut, own.length))
-    if (held := held_rows(own.prompts, own.strata)).all():
-        raise UwagaError(f"{train.name} has only one usable example, so none can be held out; give more, or --eval")
+    held = held_rows(own.prompts, own.strata, least=1 if task.splits else 2)  # one alone would have no negative
+    if held.all():
+        only = "usable example" if len(held) == 1 else f"prompt or text for its {len(held):,} examples"
+        raise UwagaError(f"{train.name} has only one {only}, so none can be held out; give more, or --eval")
+    note(f"Held out of {train.name}, to judge the run: {held.sum():,} of {len(held):,} examples.")
     return Rows(own, ~held), Rows(own, held)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from uwaga.checkpoint import Checkpoint, Refit, files
 from uwaga.data import Table
+from uwaga.data.names import plain
 from uwaga.errors import UwagaError
 from uwaga.progress import note
 from uwaga.text.template import Message, checked_messages
@@ -21,7 +22,7 @@ from uwaga.training.spelling import Speller
 PROMPTS = ("prompt", "instruction", "question", "query", "problem")
 CONTEXTS = ("input", "passage")
 RESPONSES = ("response", "output", "completion", "answer", "solution")
-SPEAKERS = {"human": "user", "gpt": "assistant"}  # in ShareGPT's files
+SPEAKERS = {"human": "user", "gpt": "assistant", **{role: role for role in ("system", "user", "assistant")}}
 PLAIN = (
     "{% for message in messages %}{{ message.role | capitalize }}:\n{{ message.content }}"
     "{% if message.role == 'assistant' %}END{% endif %}{{ '\\n\\n' }}{% endfor %}"
@@ -97,7 +98,7 @@ class Chat(Task):
         for turn, message in enumerate(messages):
             if message["role"] != "assistant" or not any(each["content"].strip() for each in messages[:turn]):
                 continue
-            if not message["content"].strip() and not message.get("tool_calls"):
+            if not (message["content"].strip() or message.get("tool_calls")) or message.get("weight") == 0:
                 continue
             prompt, whole = encode(messages[:turn], tools), encode(messages[: turn + 1], tools, prompt=False)
             if prompt[: len(ids)] != ids:
@@ -141,9 +142,10 @@ def _messages(values: Values) -> list[Message]:
 
 
 def _spelled(message: Any) -> Any:
-    """Parquet gives every message the fields of all, with nulls."""
+    """ShareGPT's files have other names. Parquet gives every message the fields of all, with nulls."""
     if not isinstance(message, Mapping):
         return message
-    if "from" in message and "role" not in message:
-        return {"role": SPEAKERS.get(str(message["from"]), message["from"]), "content": message.get("value")}
-    return {key: value for key, value in message.items() if value is not None}
+    given = {key: value for key, value in message.items() if value is not None}
+    if "from" in given and "role" not in given:
+        given["role"], given["content"] = given.pop("from"), given.pop("value", None)
+    return given | {"role": SPEAKERS.get(plain(str(given.get("role"))), given.get("role"))}

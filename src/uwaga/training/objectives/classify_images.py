@@ -1,16 +1,19 @@
 """One label for an image."""
 
 from collections.abc import Iterator, Sequence, Sized
+from pathlib import Path
 
 import numpy as np
 import torch
 from PIL import Image
 
 from uwaga.checkpoint import Checkpoint
-from uwaga.data.names import IMAGE_NAMES, LABEL_NAMES
+from uwaga.data.names import IMAGE_NAMES, LABEL_NAMES, listed
+from uwaga.data.pictures import ImageFolder
 from uwaga.errors import UwagaError
 from uwaga.images import Preparation
 from uwaga.ops.passages import Passage, laid_out
+from uwaga.progress import note
 from uwaga.training.corpus import Ids, Stored
 from uwaga.training.objective import Lesson
 from uwaga.training.objectives.batches import joined
@@ -18,6 +21,7 @@ from uwaga.training.objectives.heads import Labelling
 from uwaga.training.objectives.task import Dropped, Example, Setup, Values, generator
 
 SHIFT = 1 / 8  # of a side, at most
+PARTS = ("train", "val", "valid", "validation", "dev", "test")  # of a data set, as folders above those of the labels
 
 
 class ClassifyImages(Labelling):
@@ -34,6 +38,10 @@ class ClassifyImages(Labelling):
         assert setup.source.config.image
         self._images = Preparation.of(setup.source.side_files, setup.source.config.image)
         self.take_labels("ForImageClassification")
+        if isinstance(table := setup.data.table, ImageFolder):
+            parts = [name for name in PARTS if any(map(Path.is_dir, (table.folder / name).glob("*")))]
+            if len(parts) > 1:
+                note(f"All of {listed(parts)} in {table.name} are trained on; to judge by one, give it as --eval.")
 
     @staticmethod
     def fits(source: Checkpoint) -> bool:

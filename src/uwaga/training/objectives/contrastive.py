@@ -14,6 +14,7 @@ from uwaga.checkpoint import Checkpoint, Refit, files
 from uwaga.checkpoint.refit import with_head
 from uwaga.data.names import FIRST_NAMES, QUESTION_NAMES, SECOND_NAMES
 from uwaga.errors import UwagaError
+from uwaga.progress import note
 from uwaga.tasks.modules import Recipe, read_recipe, unit
 from uwaga.training.corpus import Ids, Stored
 from uwaga.training.objective import Lesson
@@ -23,6 +24,7 @@ from uwaga.training.objectives.task import Dropped, Example, Setup, Task, Values
 
 SCALE = 20.0  # of the cosines
 ALIKE = 0.7  # of the highest score, from which a pair counts as a match
+VERDICTS = ("label", "labels", "is_duplicate")  # never taken unasked, since 0 may be a match, as in NLI
 PAIR = {
     "text": (*FIRST_NAMES, *QUESTION_NAMES, "anchor"),
     "pair": (*SECOND_NAMES, "positive", "passage", "answer", "document"),
@@ -51,6 +53,8 @@ class Contrastive(Task):
         if not plain or recipe.pooling not in (("mean",), ("cls",)):
             raise UwagaError("training takes a model that pools by mean or cls, with no later layer or default prompt")
         self.limit = setup.max_length or min(self.limit, recipe.limit)
+        if "score" not in setup.data.columns and (unused := setup.data.unused(VERDICTS)):
+            note(f"Every pair counts as a match. If {unused[0]!r} says which are, give --column score={unused[0]}.")
 
     @staticmethod
     def fits(source: Checkpoint) -> bool:
@@ -59,7 +63,7 @@ class Contrastive(Task):
     def examples(self, values: Values) -> Iterator[Example]:
         if "score" in values and values["score"] < (least := ALIKE * self.setup.data.survey.top_score):
             raise Dropped(f"as unlike, with a score under {least:g}")
-        texts = [filled(values["text"]), filled(values["pair"]), values.get("negative", "")]
+        texts = [filled(values["text"]), filled(values["pair"]), values.get("negative") or ""]
         ids = [self.speller.ids(each.lower() if self._recipe.lower_case else each) for each in texts]
         parts = [
             self.speller.framer.one(each[: self.room]).tokens if each or at < 2 else [] for at, each in enumerate(ids)

@@ -67,6 +67,9 @@ class Seq2Seq(Task):
     def size(self, parts: Sequence[Sized]) -> int:
         return sum(map(len, parts))
 
+    def prompt(self, values: Values) -> Values:
+        return {"source": asked(values["source"], values.get("context"))}
+
     def lesson(self, examples: Stored, picks: Sequence[int], seed: int | None) -> Lesson:
         sources, targets = examples.columns(picks, seed)
         return rewriting(sources, targets, self._start)
