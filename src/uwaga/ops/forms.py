@@ -1,7 +1,7 @@
 """Each op in plain, differentiable PyTorch. These forms run on any device, and are what tuned kernels must equal."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from functools import partial, wraps
 from typing import Any, ParamSpec
@@ -107,9 +107,9 @@ def norm(x: Tensor, gain: Tensor, shift: Tensor | None, eps: float, centre: bool
 
 
 @op
-def sinusoids(positions: Tensor, frequencies: tuple[float, ...], amplitude: float, interleaved: bool) -> Tensor:
+def sinusoids(positions: Tensor, frequencies: Sequence[float] | Tensor, amplitude: float, interleaved: bool) -> Tensor:
     """[tokens, 2 * frequencies]: all sines and then all cosines, or in pairs. Always float32, whatever the model is."""
-    angles = positions.float()[:, None] * torch.tensor(frequencies, dtype=torch.float32, device=positions.device)
+    angles = positions.float()[:, None] * torch.as_tensor(frequencies, dtype=torch.float32, device=positions.device)
     return amplitude * torch.stack([angles.sin(), angles.cos()], -1 if interleaved else -2).flatten(-2)
 
 
@@ -176,12 +176,16 @@ def align(queries: Tensor, memory: Tensor, weight: Tensor, batch: Batch, state: 
     return torch.cat([((q[:, None] + k[:, 0]).tanh() @ weight[0]).softmax(-1) @ v[:, 0] for q, (k, v) in sources])
 
 
+def route(scores: Tensor, chosen: int, renormalised: bool) -> tuple[Tensor, Tensor]:
+    """The weights and the numbers of each row's experts."""
+    weights, picks = scores.float().softmax(-1).topk(chosen)
+    return weights / weights.sum(-1, keepdim=True) if renormalised else weights, picks
+
+
 @op
 def dispatch(x: Tensor, scores: Tensor, experts: nn.ModuleList, chosen: int, renormalised: bool) -> Tensor:
     """The sum of each row's best experts, by the softmax of its scores. An expert sees only the rows that chose it."""
-    weights, picks = scores.float().softmax(-1).topk(chosen)
-    if renormalised:
-        weights = weights / weights.sum(-1, keepdim=True)
+    weights, picks = route(scores, chosen, renormalised)
     order, counts = picks.flatten().argsort(stable=True), picks.flatten().bincount(minlength=len(experts)).tolist()
     shares = x.index_select(0, order // chosen).split(counts)
     results = torch.cat([expert(rows) for expert, rows in zip(experts, shares, strict=True)])
