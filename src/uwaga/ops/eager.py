@@ -1,6 +1,8 @@
 """A runner on the PyTorch forms, for any device that PyTorch has."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -84,32 +86,44 @@ class EagerRunner(Runner):
         width = max((each.stop for each in columns.values()), default=1)
         self.weight_bytes = sum(each.numel() for each in network.parameters()) * self._dtype.itemsize
         self.page_bytes = width * self._dtype.itemsize
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else machine.free_memory()
-        self.pages = self.capacity.pages_in(free - self.weight_bytes, self.page_bytes, config.context)
+        free = _free_memory(device)
+        self.pages = self.capacity.pages_in(free - self.weight_bytes, self.page_bytes, config.context if columns else 1)
         states = slot_columns(nodes, lambda state: state.depth * state.width)
         self.slot_bytes = 4 * max((each.stop for each in states.values()), default=0)
         self.slots = self.capacity.slots_in(free - self.weight_bytes, self.slot_bytes)
         needed = self.weight_bytes + self.pages * self.page_bytes + self.slots * self.slot_bytes
-        machine.require_memory(
-            f"in {precision} on {device}, the model", needed, free, "choose a smaller model or cache"
-        )
-        self._pool = torch.empty(self.pages, width, dtype=self._dtype, device=device)
+        way_out = "choose a smaller model, or lower cache_tokens or cache_states"
+        machine.require_memory(f"in {precision} on {device}, the model with its cache", needed, free, way_out)
+        if device.type == "cuda":  # the pools are taken whole, so prefixes may as well fill them
+            self.capacity = replace(self.capacity, pages=self.pages, slots=self.slots)
+        with self._working():
+            self._pool = torch.empty(self.pages, width, dtype=self._dtype, device=device)
+            slots = torch.empty(self.slots + 1, self.slot_bytes // 4, dtype=torch.float32, device=device)
+            slots[EMPTY] = 0
         self._cache: dict[KeyValues | Recurrent, Tensor] = {
             state: self._pool[:, own].unflatten(1, (2, PAGE, state.heads, state.size)).transpose(0, 1)
             for state, own in columns.items()
         }
-        slots = torch.empty(self.slots + 1, self.slot_bytes // 4, dtype=torch.float32, device=device)
-        slots[EMPTY] = 0
         self._cache |= {state: slots[:, own].unflatten(1, (state.depth, state.width)) for state, own in states.items()}
 
     def __str__(self) -> str:
         return f"PyTorch ops on {self._device}"
 
-    def load(self, weights: Weights) -> None:
-        self._network.to("meta")
-        fill(self._network, weights, self._dtype, self._device)
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        try:
+            with torch.inference_mode(), torch.cuda.device(self._device if self._device.type == "cuda" else -1):
+                yield
+        except torch.OutOfMemoryError:
+            raise UwagaError(
+                f"{self._device} ran out of memory; free some, or load the model with fewer cache_tokens or step_tokens"
+            ) from None
 
-    @torch.no_grad()
+    def load(self, weights: Weights) -> None:
+        with self._working():
+            self._network.to("meta")
+            fill(self._network, weights, self._dtype, self._device)
+
     def _step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> list[Choice]:
         logits = [self._pass(each, segments, sources) for each in sorted({segment.adapter for segment in segments})]
         self._logits: Tensor = logits[0]
@@ -126,7 +140,6 @@ class EagerRunner(Runner):
         logits: Tensor = self._network(Batch.pack(segments, self._device, self._cache, sources))
         return logits.float()
 
-    @torch.no_grad()
     def _read(
         self, layout: Layout, pixels: NDArray[np.float32] | None, output: Output, alone: bool
     ) -> NDArray[np.float32]:
@@ -136,7 +149,15 @@ class EagerRunner(Runner):
         return result.float().cpu().numpy()
 
     def logits(self, rows: slice) -> Tensor:
-        return self._logits[rows].to("cpu", copy=True)
+        return self._logits[rows].to("cpu", torch.float32, copy=True)
 
     def copy_page(self, source: int, target: int, slots: int) -> None:
-        self._pool[target] = self._pool[source]
+        with self._working():
+            self._pool[target] = self._pool[source]
+
+
+def _free_memory(device: torch.device) -> int:
+    if device.type != "cuda":
+        return machine.free_memory()
+    torch.cuda.empty_cache()  # what earlier models left with PyTorch's allocator counts as used until then
+    return torch.cuda.mem_get_info(device)[0]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate, chain, pairwise
 from types import MappingProxyType
@@ -86,7 +87,8 @@ class Runner(ABC):
     def step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment] = ()) -> list[Choice]:
         """Computes the sources and then the segments, each into its pages, and draws from each row of logits."""
         self._check(segments, draws, sources)
-        return self._step(segments, draws, sources)
+        with self._working():
+            return self._step(segments, draws, sources)
 
     @abstractmethod
     def _step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment]) -> list[Choice]: ...
@@ -107,7 +109,12 @@ class Runner(ABC):
         pixels = passages[0].pixels
         if config.image and (pixels is None or pixels.shape != (config.image.channels, *config.image.size)):
             raise ValueError("a passage lacks pixels of the network's size")
-        return self._read(layout, pixels, output, alone), layout.counts
+        with self._working():
+            return self._read(layout, pixels, output, alone), layout.counts
+
+    def _working(self) -> AbstractContextManager[None]:
+        """What the device needs around each piece of its work."""
+        return nullcontext()
 
     def _read(
         self, layout: Layout, pixels: NDArray[np.float32] | None, output: Output, alone: bool
