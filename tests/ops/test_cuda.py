@@ -200,7 +200,7 @@ GENERATORS = {
 
 
 @pytest.mark.parametrize("family", GENERATORS)
-def test_steps_with_adapters_padding_and_copied_pages_equal_the_forms(family, tmp_path):
+def test_steps_with_adapters_padding_copied_pages_and_replays_equal_the_forms(family, tmp_path):
     folder = saved((encoder_decoder if family == "t5" else reference)(family, **GENERATORS[family]), tmp_path / "base")
     adapt(folder, tmp_path / "adapter", size=0.2)
     sources = [Segment([4, 5], 0, 0, [6], adapter=1), Segment([9], 0, 0, [7])] if family == "t5" else []
@@ -213,14 +213,20 @@ def test_steps_with_adapters_padding_and_copied_pages_equal_the_forms(family, tm
         Segment([5], 1, 1, [0], second, [Stop(1, 1), Stop(2, 1)]),
         Segment([6], 1, 2, [3], first, [Stop(2, 0), Stop(3, 2)], adapter=1),
     ]
+    last = [  # a replay, with the rows in the other order
+        Segment([2], 1, 3, [3], first, [Stop(3, 2), Stop(4, 2)], adapter=1),
+        Segment([1], 1, 2, [0], second, [Stop(2, 1), Stop(3, 3)]),
+    ]
     results = []
     for runner in runners(folder, {"other": tmp_path / "adapter"}):
         runner.step(prompts, [Draw()] * 2, sources)
         logits = runner.logits(slice(2))
         for source, target in [*pairwise((0, 2, 3)), (1, 0)]:  # their order matters
             runner.copy_page(source, target, PAGE)
-        runner.step(later, [Draw()] * 2)
-        results.append(torch.cat([logits, runner.logits(slice(2))]))
+        for segments in (later, last):
+            runner.step(segments, [Draw()] * 2)
+            logits = torch.cat([logits, runner.logits(slice(2))])
+        results.append(logits)
     assert error(*results) < 1e-4
 
 

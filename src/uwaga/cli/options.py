@@ -38,7 +38,7 @@ class Group:
 @dataclass(frozen=True)
 class Loading(Group):
     precision: Annotated[str, Option(help="auto (the checkpoint's own), float32, bfloat16 or int8.")] = "auto"
-    device: Annotated[str, Option(help="cpu or cuda.")] = "cpu"
+    device: Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for a GPU where there is one.")] = "cpu"
     threads: Annotated[int | None, Option(help="By default, one for each core.")] = None
     revision: Revision = None
     adapter: Adapter = None

@@ -17,7 +17,7 @@ LARGEST_HEAD = 256
 KEY_BYTES = 16 << 10  # read at a time, and as many of values
 PROGRAMS = 256  # that keep a GPU busy. With fewer, several share the keys of each tile
 MOST_SHARES = 16
-STAGES = 3
+STAGES = 3  # of the pipeline that reads pages ahead
 FAR = 1 << 30
 
 

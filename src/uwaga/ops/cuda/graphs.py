@@ -2,7 +2,9 @@
 
 import threading
 from collections.abc import Callable, Hashable, Mapping
+from functools import partial
 from itertools import accumulate
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,9 +21,9 @@ class Graphs:
 
     def __init__(self, device: torch.device) -> None:
         self._device = device
-        self._captured: dict[Hashable, tuple[torch.cuda.CUDAGraph, Tensor]] = {}
-        if device.type == "cuda":
-            self._pool, self._stream = torch.cuda.graph_pool_handle(), torch.cuda.Stream(device)
+        self._captured: dict[Hashable, tuple[Callable[[], object], Tensor]] = {}
+        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        self._pool: Any = None
 
     def run(self, name: Hashable, tables: Tables, function: Callable[[Mapping[str, Tensor]], object]) -> None:
         """`name` stands for all that the function's launches depend on, besides the tables' lengths."""
@@ -31,21 +33,24 @@ class Graphs:
         for start, table in zip(starts, tables.values(), strict=True):
             numbers[start : start + len(table)] = table
         if key in self._captured:
-            graph, buffer = self._captured[key]
+            replay, buffer = self._captured[key]
             buffer.copy_(torch.from_numpy(numbers), non_blocking=True)
-            return graph.replay()
+            replay()
+            return
         buffer = torch.from_numpy(numbers).to(self._device)
         views = {each: buffer[start : start + len(tables[each])] for each, start in zip(tables, starts, strict=True)}
-        function(views)  # this does the step and compiles its kernels, while a capture runs nothing
-        if self._device.type == "cuda":
-            self._captured[key] = self._capture(lambda: function(views)), buffer
+        launch = partial(function, views)
+        launch()  # this does the step and compiles its kernels, while a capture runs nothing
+        self._captured[key] = self._capture(launch) if self._stream is not None else launch, buffer
 
-    def _capture(self, function: Callable[[], object]) -> torch.cuda.CUDAGraph:
+    def _capture(self, launch: Callable[[], object]) -> Callable[[], object]:
         graph = torch.cuda.CUDAGraph()
         with _capturing, torch.cuda.stream(self._stream):
-            graph.capture_begin(self._pool, capture_error_mode="relaxed")  # other threads go on using the device
+            with torch.inference_mode(False):  # it makes tensors that other code's captures write to
+                graph.capture_begin(self._pool, capture_error_mode="relaxed")  # other threads go on using the device
             try:
-                function()
+                launch()
             finally:
                 graph.capture_end()
-        return graph
+        self._pool = graph.pool()
+        return graph.replay

@@ -118,10 +118,11 @@ class CudaRunner(EagerRunner):
             tables |= slot_tables(segments, rows, self.slots)
         if _attentions(self.config):
             tables |= page_tables(segments, rows, tile, paged=self.grows and name != "source")
+        tape, kept, pixels, cache = self._tapes[name], self._results.get(name), self._pixels, self._cache
 
         def launch(tables: Mapping[str, Tensor]) -> None:
-            result = self._tapes[name].run(Step({**tables, **self._pixels}, tile, self._cache))
-            if (kept := self._results.get(name)) is not None:
+            result = tape.run(Step({**tables, **pixels}, tile, cache))
+            if kept is not None:
                 kept[: len(result)] = result[: len(kept)]
 
         self._graphs.run((name, tile), tables, launch)
