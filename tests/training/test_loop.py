@@ -138,7 +138,7 @@ def test_a_bfloat16_checkpoint_learns_at_a_low_rate(tmp_path):
 def test_bfloat16_is_used_where_the_processor_has_it(tiny_folder, tmp_path, monkeypatch, precision, narrow):
     losses, options = [], {"steps": 1, "batch_size": 1, "eval": TEXTS[-1:], "precision": precision}
     for able in (False, True):
-        monkeypatch.setattr("uwaga.training.running.TARGET", SimpleNamespace(multiplies_bfloat16=able))
+        monkeypatch.setattr("uwaga.training.hardware.TARGET", SimpleNamespace(multiplies_bfloat16=able))
         losses.append(trained(tiny_folder, tmp_path / str(able), **options)["eval_loss"])
     assert (losses[0] != losses[1]) == narrow
     assert losses[1] == pytest.approx(losses[0], rel=0.02)

@@ -59,6 +59,7 @@ class Learning(Group):
 
 @dataclass(frozen=True)
 class Running(Group):
+    device: Annotated[str, Option(help="cpu, cuda, or auto for a GPU where there is one.")] = "cpu"
     precision: Annotated[str, Option(help="float32, bfloat16, or auto for the faster on this processor.")] = "auto"
     pass_tokens: Annotated[int | None, Option(help="The most tokens in one pass. A larger batch accumulates.")] = None
     recompute: Annotated[bool, Option("--recompute", help="Activation checkpointing: less memory, more time.")] = False

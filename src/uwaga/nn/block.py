@@ -61,9 +61,13 @@ class Block(nn.Module):
             self.feed_forward_norm = Norm(width, config.norm)
         self.feed_forward = _feed_forward(config, index)
 
-    def forward(self, x: Tensor, batch: Batch, positions: Positions, encoded: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, batch: Batch, positions: Positions, encoded: Tensor | None = None, rows: Tensor | None = None
+    ) -> Tensor:
+        """Given `rows`, it returns only those."""
         if batch.recompute and torch.is_grad_enabled():
-            return checkpoint(self.forward, x, replace(batch, recompute=False), positions, encoded, use_reentrant=False)
+            once = replace(batch, recompute=False)
+            return checkpoint(self.forward, x, once, positions, encoded, rows, use_reentrant=False)
 
         def add(x: Tensor, y: Tensor) -> Tensor:
             return ops.add(x, y if self.scale == 1 else y * self.scale, batch.dropout)
@@ -71,9 +75,11 @@ class Block(nn.Module):
         x = self.residual(x, lambda y: self.mixer(y, batch, positions), self.mixer_norm, add)
         if encoded is not None:
             x = self.residual(x, lambda y: self.cross(y, encoded, batch), self.cross_norm, add)
+        if rows is not None and isinstance(self.feed_forward, FeedForward | GatedFeedForward):  # no row needs another
+            x, rows = ops.gather(x, rows), None
         if feed_forward := self.feed_forward:
             x = self.residual(x, lambda y: feed_forward(y, batch), self.feed_forward_norm, add)
-        return x
+        return x if rows is None else ops.gather(x, rows)
 
 
 def _feed_forward(config: Config, index: int) -> nn.Module | None:

@@ -26,9 +26,6 @@ class Encoder(Stack):
             self.head = None if fills and config.tied else Linear(inner, head.outputs)
             self.head_bias = nn.Parameter(torch.zeros(head.outputs))
 
-    def hidden(self, batch: Batch) -> Tensor:
-        return self.norm(ops.gather(self.states(batch), batch.outputs))
-
     def logits(self, batch: Batch) -> Tensor:
         exact = self.config.head is not None and self.config.head.kind != "fill"
         return ops.linear(self._features(batch), (self.head or self.embedding).weight, self.head_bias, exact)

@@ -33,8 +33,10 @@ class Network(Stack):
         """
         if isinstance(batch, Tensor):
             return self.forward(self._packed(batch, target)).unflatten(0, (batch if target is None else target).shape)
-        x = self.norm(ops.gather(self.states(batch), batch.outputs))
-        return ops.linear(x, (self.head or self.embedding).weight, self.head_bias) * self.config.logit_scale
+        return (
+            ops.linear(self.hidden(batch), (self.head or self.embedding).weight, self.head_bias)
+            * self.config.logit_scale
+        )
 
     def loss(self, ids: Texts, target: Texts | None = None) -> Tensor:
         """The mean cross-entropy of each text's tokens after its first, plus the experts' load-balancing loss."""
@@ -47,7 +49,7 @@ class Network(Stack):
     def cross_entropy(self, batch: Batch, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         """Summed over the batch's outputs, each of which also bears the load-balancing loss."""
         batch, scale = replace(batch, routes=[]), self.config.logit_scale
-        x = self.norm(ops.gather(self.states(batch), batch.outputs))
+        x = self.hidden(batch)
         bias: Tensor | None = self.head_bias
         x, bias = (x, bias) if scale == 1 else (x * scale, None if bias is None else bias * scale)
         loss = ops.cross_entropy(x, (self.head or self.embedding).weight, bias, targets, smoothing)

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor, nn
 
+from uwaga import ops
 from uwaga.config import Config
 from uwaga.nn.block import Block
 from uwaga.nn.linear import Embedding, Linear
@@ -29,24 +30,32 @@ class Stack(nn.Module):
         self.norm = Norm(config.hidden_width, config.norm) if config.norm_place == "before" else nn.Identity()
         self.encoder = Stack(config.encoder, embeds=not config.encoder.tied) if config.encoder else None
 
-    def states(self, batch: Batch) -> Tensor:
-        """The last block's output for each token. If there is an encoder, it reads the sources first."""
+    def hidden(self, batch: Batch) -> Tensor:
+        """For the batch's outputs."""
+        narrow = batch.narrow and len(batch.outputs) < len(batch.tokens)
+        return self.norm(self.states(batch, batch.outputs) if narrow else ops.gather(self.states(batch), batch.outputs))
+
+    def states(self, batch: Batch, rows: Tensor | None = None) -> Tensor:
+        """The last block's output for some rows, or all. If there is an encoder, it reads the sources first."""
         encoded = None
         if encoder := self.encoder:
             assert batch.source is not None
             embedding = (self if encoder.config.tied else encoder).embedding
             source = replace(batch.source, dropout=batch.dropout, recompute=batch.recompute)
             encoded = encoder.norm(encoder.climb(embedding(source.tokens), source))
-        return self.climb(self.embedding(batch.tokens), batch, encoded)
+        return self.climb(self.embedding(batch.tokens), batch, encoded, rows)
 
-    def climb(self, embedded: Tensor, batch: Batch, encoded: Tensor | None = None) -> Tensor:
+    def climb(
+        self, embedded: Tensor, batch: Batch, encoded: Tensor | None = None, rows: Tensor | None = None
+    ) -> Tensor:
         x = embedded * self.config.embedding_scale
         x = x + self.types(batch.types) if self.types else x
         x = self.widen(self.embedding_norm(self.positions.add(x, batch)))
         x = nn.functional.dropout(x, batch.dropout) if batch.dropout else x
-        for index in self.config.order or range(len(self.blocks)):
+        *lower, top = self.config.order or range(len(self.blocks))
+        for index in lower:
             x = self.blocks[index](x, batch, self.positions, encoded)
-        return x
+        return self.blocks[top](x, batch, self.positions, encoded, rows)
 
     @torch.no_grad()
     def fingerprint(self) -> bytes:

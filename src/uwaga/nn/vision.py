@@ -24,8 +24,8 @@ class VisionTransformer(Encoder):
         assert config.image is not None
         self.patches = Linear(config.image.values, config.width)
 
-    def states(self, batch: Batch) -> Tensor:
-        return self.climb(self.patches(batch.patches), batch)
+    def states(self, batch: Batch, rows: Tensor | None = None) -> Tensor:
+        return self.climb(self.patches(batch.patches), batch, rows=rows)
 
 
 class Swin(Encoder):
@@ -38,11 +38,11 @@ class Swin(Encoder):
         self.stages = nn.ModuleList(Stage(stage, merges=stage is not last) for stage in config.stages)
         self.average = Grouping(last.context, torch.arange(last.context, device="cpu")[None], mean=True)
 
-    def states(self, batch: Batch) -> Tensor:
+    def states(self, batch: Batch, rows: Tensor | None = None) -> Tensor:
         x = self.positions.add(self.embedding_norm(self.patches(batch.patches)), batch)
         for stage in self.stages:
             x = stage(x, batch)
-        return x
+        return x if rows is None else ops.gather(x, rows)
 
     def pooled(self, batch: Batch) -> Tensor:
         return ops.regroup(self.norm(self.states(batch)), self.average)

@@ -131,6 +131,7 @@ class Batch:
     routes: list[Tensor] = field(default_factory=list)  # each router that runs adds its scores, [tokens, experts]
     dropout: float = 0.0  # of the embeddings, and of what each layer adds
     recompute: bool = False  # whether blocks run again for their gradients, and keep only their inputs till then
+    narrow: bool = False  # whether the last feed-forward leaves out the rows that are not among the outputs
 
     @classmethod
     def pack(

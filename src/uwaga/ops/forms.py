@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from functools import partial, wraps
+from functools import lru_cache, partial, wraps
 from typing import Any, ParamSpec
 
 import torch
@@ -113,6 +113,11 @@ def sinusoids(positions: Tensor, frequencies: Sequence[float] | Tensor, amplitud
     return amplitude * torch.stack([angles.sin(), angles.cos()], -1 if interleaved else -2).flatten(-2)
 
 
+def remembered_sinusoids() -> Callable[..., Tensor]:
+    """For batches that nothing changes in place, where each block asks for the same again."""
+    return lru_cache(2)(inspect.unwrap(sinusoids))
+
+
 @op
 def rotate(x: Tensor, turn: Tensor) -> Tensor:
     """Turns dimensions i and i + size/2 of each head as a point in the plane. `turn` holds sines, then cosines."""
@@ -141,13 +146,8 @@ def attend(
             _write(batch.cache[state], segment, torch.stack([k, v]))
             k, v = _read(batch.cache[state], segment)
         position = torch.arange(len(k), device=q.device)
-        distance = position[segment.start :, None] - position  # [queries, keys]
-        mask = distance.abs() < (window or len(k))
-        if causal:
-            mask &= distance >= 0
-        if bias is not None:
-            mask = torch.where(mask, biases_at(bias, distance), -torch.inf).to(q.dtype)[None]
-        mixed.append(_mix(q, k, v, scale, mask))
+        mask = mask_at(position[segment.start :, None] - position, causal, window, bias)
+        mixed.append(_mix(q, k, v, scale, mask if bias is None else mask.to(q.dtype)))
     return torch.cat(mixed)
 
 
@@ -221,6 +221,14 @@ def _remembered(memory: Tensor, batch: Batch, state: KeyValues) -> list[Tensor]:
 def _mix(queries: Tensor, keys: Tensor, values: Tensor, scale: float, mask: Tensor | None = None) -> Tensor:
     q, k, v = (x.transpose(0, 1)[None] for x in (queries, keys, values))
     return functional.scaled_dot_product_attention(q, k, v, mask, scale=scale, enable_gqa=True)[0].transpose(0, 1)
+
+
+def mask_at(distance: Tensor, causal: bool, window: int | None, bias: Bias) -> Tensor:
+    """Whether each query sees each key, [queries, keys]; or with a bias, what is added to each head's scores."""
+    seen = distance.abs() < (window or distance.shape[1])
+    if causal:
+        seen &= distance >= 0
+    return seen if bias is None else torch.where(seen, biases_at(bias, distance), -torch.inf)[None]
 
 
 def biases_at(bias: tuple[float, ...] | Buckets, distance: Tensor) -> Tensor:

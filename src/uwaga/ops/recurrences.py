@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.utils.rnn import pad_sequence
 
 from uwaga.ops.batch import Batch, Recurrent
 from uwaga.ops.forms import each_segment, op
@@ -100,12 +101,25 @@ def lstm(gates: Tensor, weight: Tensor, directions: int, batch: Batch, state: Re
 def _run(transition: Transition, batch: Batch, state: Recurrent, *inputs: Tensor) -> Tensor:
     """In float32, whatever the inputs are."""
     slots, outputs = (batch.cache or {}).get(state), []
+    if slots is None:
+        return _side_by_side(transition, batch, state, *inputs) if len(inputs[0]) else inputs[0]
     for segment, *rows in zip(batch.segments, *(each_segment(x.float(), batch) for x in inputs), strict=True):
-        stops = {} if slots is None else dict(segment.stops)
-        held = rows[0].new_zeros(state.depth, state.width) if slots is None else slots[stops[segment.start]].clone()
+        stops = dict(segment.stops)
+        held = slots[stops[segment.start]].clone()
         for position, row in enumerate(zip(*rows, strict=True), segment.start + 1):
             output, held = transition(held, *row)
             outputs.append(output)
-            if slots is not None and position in stops:
+            if position in stops:
                 slots[stops[position]] = held
     return torch.stack(outputs).to(inputs[0].dtype) if outputs else inputs[0]
+
+
+def _side_by_side(transition: Transition, batch: Batch, state: Recurrent, *inputs: Tensor) -> Tensor:
+    """Whole sequences take each step together. Padding follows a sequence, so it cannot reach it."""
+    padded = [pad_sequence(list(each_segment(x.float(), batch))) for x in inputs]  # [steps, sequences, values]
+    held, outputs = padded[0].new_zeros(len(batch.segments), state.depth, state.width), []
+    for rows in zip(*padded, strict=True):
+        output, held = torch.vmap(transition)(held, *rows)
+        outputs.append(output)
+    sequences = zip(torch.stack(outputs, 1), batch.segments, strict=True)
+    return torch.cat([rows[: len(segment.tokens)] for rows, segment in sequences]).to(inputs[0].dtype)

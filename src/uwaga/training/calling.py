@@ -20,7 +20,7 @@ def train(model: str | os.PathLike[str] | None = None, data: Any = None, **optio
     lora, lora_targets: the rank of an adapter to train in place of the weights, and the layers to put it on.
     minutes, steps, epochs: one of them sets the run's length.
     lr, batch_size, optimizer, schedule, warmup, weight_decay, clip, dropout, smoothing: by default, the task's.
-    precision, pass_tokens, recompute, threads: speed against memory.
+    device, precision, pass_tokens, recompute, threads: speed against memory.
     eval_every, seed, revision, resume, overwrite: as on the command line.
     """
     asked = checked(model=model, data=data, **options)
@@ -28,4 +28,4 @@ def train(model: str | os.PathLike[str] | None = None, data: Any = None, **optio
     from uwaga.training.running import run
 
     run(asked)
-    return load(asked.out, threads=asked.threads)
+    return load(asked.out, device=asked.device, threads=asked.threads)

@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from uwaga import machine
-from uwaga.training.objective import Examples, Objective
+from uwaga.training.hardware import Hardware
+from uwaga.training.objective import Examples, Lesson, Objective, moved
 from uwaga.training.optimisers import optimisers
 from uwaga.training.order import split
 from uwaga.training.recipes import Recipe
@@ -30,22 +30,31 @@ class Score(NamedTuple):
     accuracy: float | None  # from 0 to 100, for a task that is judged by it
 
     def beats(self, other: "Score") -> bool:
-        return (self.accuracy or 0, -self.loss) > (other.accuracy or 0, -other.loss)
+        """A tie goes to this one, which has trained for longer."""
+        return (self.accuracy or 0, -self.loss) >= (other.accuracy or 0, -other.loss)
 
 
 class Learner:
     def __init__(
-        self, network: nn.Module, objective: Objective, recipe: Recipe, dtype: torch.dtype, recompute: bool = False
+        self,
+        network: nn.Module,
+        objective: Objective,
+        recipe: Recipe,
+        dtype: torch.dtype,
+        recompute: bool = False,
+        new: Collection[str] = (),
     ) -> None:
-        """`dtype` is that of the products. What is trained stays in float32."""
+        """`dtype` is that of the products. What is trained stays in float32. `new` names a new head's parameters."""
         self.network, self.objective, self.recipe = network, objective, recipe
+        self.hardware = Hardware(next(network.parameters()).device)
         self._dtype, self._recompute = dtype, recompute
         whole = nn.ModuleDict({"network": network, **({"extras": objective.extras} if objective.extras else {})})
+        whole.to(self.hardware.device)
         self.parameters = {name: each for name, each in whole.named_parameters() if each.requires_grad}
         needed = 3 * sum(each.nbytes for each in self.parameters.values())
         way_out = "train an adapter with --lora, or choose a smaller model"
-        machine.require_memory("for gradients and moments, training", needed, machine.free_memory(), way_out)
-        self._optimisers = optimisers(self.parameters, recipe, dtype)
+        self.hardware.require_memory("for gradients and moments, training", needed, way_out)
+        self._optimisers = optimisers(self.parameters, recipe, dtype, {f"network.{name}" for name in new})
 
     def weights(self) -> dict[str, Tensor]:
         return {f"weight/{name}": each.detach() for name, each in self.parameters.items()}
@@ -55,20 +64,20 @@ class Learner:
 
     def slope(self, examples: Examples, picks: Sequence[int], seed: int, between: Callable[[], object]) -> Slope:
         """Sums over as many lessons as the picks need, and calls `between` before each."""
-        loss, count, forward, dropout = 0.0, 0, 0.0, self.recipe.dropout
+        losses, count, forward, dropout = [], 0, 0.0, self.recipe.dropout
         for part in split(picks, examples.sizes, self.recipe.pass_tokens if self.objective.splits else math.inf):
             between()
             began = time.monotonic()
             if (lesson := self.objective.lesson(examples, part, seed)).count:
-                lesson = replace(lesson, batch=replace(lesson.batch, dropout=dropout, recompute=self._recompute))
                 with self._arithmetic():
-                    total = self.objective.loss(self.network, lesson, self.recipe.smoothing)
+                    total = self.objective.loss(self.network, self._ready(lesson, dropout), self.recipe.smoothing)
                 forward += time.monotonic() - began
                 total.backward()
-                loss, count = loss + total.item(), count + lesson.count
+                losses.append(total.detach())  # read at the end, so that a GPU need not wait for the next lesson
+                count += lesson.count
         slopes = [each.grad for each in self.parameters.values() if each.grad is not None]
         norm = torch.stack(torch._foreach_norm(slopes)).norm().item() / count if count else 0.0
-        return Slope(loss, count, norm, forward)
+        return Slope(math.fsum(map(float, losses)), count, norm, forward)
 
     @torch.no_grad()
     def update(self, slope: Slope, step: int, rate: float) -> None:
@@ -86,10 +95,14 @@ class Learner:
         with self._arithmetic():
             for part in parts:
                 if (lesson := self.objective.lesson(examples, part, None)).count:
-                    total, hits = self.objective.hits(self.network, lesson)
+                    total, hits = self.objective.hits(self.network, self._ready(lesson))
                     loss, count = loss + total.item(), count + lesson.count
                     right += [] if hits is None else [hits]
         return Score(loss / max(count, 1), 100 * sum(right) / count if right else None)
 
+    def _ready(self, lesson: Lesson, dropout: float = 0.0) -> Lesson:
+        batch = replace(lesson.batch, dropout=dropout, recompute=self._recompute, narrow=True)
+        return moved(replace(lesson, batch=batch), self.hardware.device)
+
     def _arithmetic(self) -> torch.autocast:
-        return torch.autocast("cpu", torch.bfloat16, enabled=self._dtype == torch.bfloat16)
+        return torch.autocast(self.hardware.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16)

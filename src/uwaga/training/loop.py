@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-import torch
-
 from uwaga.errors import UwagaError
 from uwaga.progress import duration, gauge, note
 from uwaga.training import state
@@ -62,7 +60,7 @@ class Loop:
     def _step(self) -> float:
         standing, pace, began = self.standing, self.pace, self.pace.now()
         picks, step = self.order.picks(standing.step), standing.step + 1
-        torch.default_generator.manual_seed(derived(self.seed, "dropout", step))
+        self.learner.hardware.seed(derived(self.seed, "dropout", step))
         seed = derived(self.seed, "lessons", standing.step // self.order.epoch_steps)  # an epoch's windows then tile
         slope = self.learner.slope(self.train, picks, seed, self.check)
         self._check_finite("loss", slope.loss, step)

@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
@@ -26,6 +27,17 @@ class Lesson:
     batch: Batch
     targets: Tensor
     count: int  # of the terms that its loss sums, by which a step's total is divided
+
+
+Held = TypeVar("Held", Lesson, Batch)
+
+
+def moved(given: Held, device: torch.device) -> Held:
+    """With all its tensors on a device."""
+    tensors = {name: each.to(device) for name, each in vars(given).items() if isinstance(each, Tensor)}
+    batches = {name: moved(each, device) for name, each in vars(given).items() if isinstance(each, Batch)}
+    changes: dict[str, Any] = tensors | batches
+    return replace(given, **changes)
 
 
 class Objective(ABC):

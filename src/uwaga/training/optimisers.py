@@ -6,6 +6,7 @@ Neither comes from torch.optim, which imports PyTorch's compiler, and whose Muon
 import math
 from collections import defaultdict
 from collections.abc import Collection, Mapping
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -18,8 +19,8 @@ ROUNDS = 5
 
 
 class AdamW:
-    def __init__(self, parameters: Mapping[str, Tensor], recipe: Recipe, decay: float) -> None:
-        self._recipe, self._decay = recipe, decay
+    def __init__(self, parameters: Mapping[str, Tensor], recipe: Recipe, decay: float, boost: float = 1.0) -> None:
+        self._recipe, self._decay, self._boost = recipe, decay, boost
         self._slots = [(each, torch.zeros_like(each), torch.zeros_like(each)) for each in parameters.values()]
         self.state = {
             f"{kind}/{name}": moment
@@ -32,21 +33,22 @@ class AdamW:
         if not (slots := [(*slot, slot[0].grad) for slot in self._slots if slot[0].grad is not None]):
             return
         weights, means, squares, slopes = zip(*slots, strict=True)
+        number = partial(weights[0].new_full, ())
         torch._fused_adamw_(
             weights,
             slopes,
             means,
             squares,
             [],
-            [torch.tensor(step, dtype=torch.float32)] * len(slots),
-            lr=rate,
+            [number(step)] * len(slots),
+            lr=rate * self._boost,
             beta1=self._recipe.betas[0],
             beta2=self._recipe.betas[1],
             weight_decay=self._decay,
             eps=self._recipe.eps,
             amsgrad=False,
             maximize=False,
-            grad_scale=torch.tensor(divisor, dtype=torch.float32),
+            grad_scale=number(divisor),
         )
 
 
@@ -94,17 +96,21 @@ def _factor(gram: Tensor) -> Tensor:
     return factor
 
 
-def optimisers(parameters: Mapping[str, Tensor], recipe: Recipe, dtype: torch.dtype) -> list[AdamW | Muon]:
+def optimisers(
+    parameters: Mapping[str, Tensor], recipe: Recipe, dtype: torch.dtype, new: Collection[str] = ()
+) -> list[AdamW | Muon]:
     """Each parameter is in one of them. Only matrices decay."""
-    matrices = {name: each for name, each in parameters.items() if each.ndim == 2 and not name.endswith("log_rates")}
-    by_shape: dict[torch.Size, dict[str, Tensor]] = defaultdict(dict)
-    for name in [name for name in matrices if recipe.optimizer == "muon" and _is_hidden(name.split("."))]:
-        by_shape[matrices[name].shape][name] = parameters[name]
-    hidden = {name for group in by_shape.values() for name in group}
+    plain: dict[tuple[float, float], dict[str, Tensor]] = defaultdict(dict)
+    hidden: dict[torch.Size, dict[str, Tensor]] = defaultdict(dict)
+    for name, each in parameters.items():
+        is_matrix = each.ndim == 2 and not name.endswith("log_rates")
+        if is_matrix and recipe.optimizer == "muon" and _is_hidden(name.split(".")):
+            hidden[each.shape][name] = each
+        else:
+            plain[recipe.weight_decay * is_matrix, recipe.head_boost if name in new else 1.0][name] = each
     return [
-        AdamW({name: each for name, each in parameters.items() if name not in matrices}, recipe, 0.0),
-        AdamW({name: each for name, each in matrices.items() if name not in hidden}, recipe, recipe.weight_decay),
-        *(Muon(group, recipe.weight_decay, dtype) for group in by_shape.values()),
+        *(AdamW(group, recipe, decay, boost) for (decay, boost), group in plain.items()),
+        *(Muon(group, recipe.weight_decay, dtype) for group in hidden.values()),
     ]
 
 

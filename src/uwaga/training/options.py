@@ -51,6 +51,7 @@ class Options:
     eval_every: int | None = None
     seed: int = 0
     precision: str = "auto"
+    device: str = "cpu"
     pass_tokens: int | None = None
     recompute: bool = False
     threads: int | None = None

@@ -1,10 +1,12 @@
 """How to train when the user does not say: the defaults, by where a run starts from and by its task."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
 from uwaga.config import Config
+from uwaga.training.hardware import CPU, Hardware
 from uwaga.training.options import Options
 
 Start = Literal["scratch", "full", "lora"]
@@ -26,9 +28,12 @@ class Recipe:
     clip: float = 1.0
     dropout: float = 0.0
     smoothing: float = 0.0
-    pass_tokens: int = 0  # 0 is as many as ACTIVATION_BYTES hold
+    head_boost: float = 1.0  # of the rate, for a head that a trained model gains
+    pass_tokens: int = 0  # 0 is as many as the hardware has room for
 
 
+UNRECORDED = ("epochs", "batch_tokens")  # a run records the steps and the batch size that follow from them
+UNTUNED = {"head_boost": 1.0}  # for a run whose record lacks them
 STARTS: dict[Start, Recipe] = {
     "scratch": Recipe(lr=3e-3, batch_size=64, epochs=5, optimizer="muon", weight_decay=0.1),
     "full": Recipe(lr=5e-5, batch_size=16, epochs=3),
@@ -41,7 +46,8 @@ TASKS: dict[tuple[str, Start], dict[str, Any]] = {
     ("tag", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
     ("causal", "full"): {"epochs": 1},
     ("chat", "full"): {"batch_size": 8, "epochs": 1},
-    ("classify", "full"): {"lr": 1e-4, "batch_size": 32, "dropout": 0.1},
+    ("classify", "full"): {"lr": 1e-4, "batch_size": 32, "dropout": 0.1, "head_boost": 10},
+    ("classify images", "full"): {"batch_size": 8, "head_boost": 30},
     ("tag", "full"): {"dropout": 0.1},
     ("contrastive", "full"): {"lr": 2e-5, "batch_size": 32, "epochs": 1},
     ("causal", "lora"): {"epochs": 1},
@@ -51,14 +57,17 @@ NARROW, NARROW_RATE = 128, 0.012  # for a new language model. A wider one gets l
 PAPER_WARMUP = 4000
 PAPER: dict[str, Any] = {"optimizer": "adamw", "betas": (0.9, 0.98), "eps": 1e-9, "weight_decay": 0.0}
 PAPER |= {"dropout": 0.1, "smoothing": 0.1}  # Vaswani et al. 2017, sections 5.3 and 5.4
-ACTIVATION_BYTES = 1e9
 
 
-def recipe_for(options: Options, task: str, start: Start, config: Config, mean_size: float) -> Recipe:
+def recipe_for(
+    options: Options, task: str, start: Start, config: Config, mean_size: float, hardware: Hardware = CPU
+) -> Recipe:
     """`mean_size` is an example's, in tokens."""
     recipe = replace(STARTS[start], **TASKS.get((task, start), {}))
+    if config.image and start == "full":
+        recipe = replace(STARTS[start], **TASKS["classify images", start])
     batch_size = max(1, min(recipe.batch_size, round(recipe.batch_tokens / mean_size)))
-    recipe = replace(recipe, batch_size=batch_size, pass_tokens=recipe.pass_tokens or _pass_tokens(config))
+    recipe = replace(recipe, batch_size=batch_size, pass_tokens=recipe.pass_tokens or _pass_tokens(config, hardware))
     if (task, start, options.optimizer or recipe.optimizer) == ("causal", "scratch", "muon"):
         recipe = replace(recipe, lr=NARROW_RATE * min(1, math.sqrt(NARROW / config.width)))
     if options.schedule == "paper":
@@ -68,7 +77,13 @@ def recipe_for(options: Options, task: str, start: Start, config: Config, mean_s
     return replace(recipe, **{name: value for name, value in given.items() if value is not None})
 
 
-def _pass_tokens(config: Config) -> int:
+def resumed(recipe: Recipe, options: Options, recorded: Mapping[str, Any]) -> Recipe:
+    """What the user leaves unset stays as the run began, whatever today's defaults are."""
+    unset = {each.name for each in fields(Recipe) if getattr(options, each.name, None) is None} - {*UNRECORDED}
+    return replace(recipe, **{name: value for name, value in {**UNTUNED, **recorded}.items() if name in unset})
+
+
+def _pass_tokens(config: Config, hardware: Hardware) -> int:
     """For the way back, a block keeps about twenty float32 numbers for each channel of a token."""
     depth = len(config.order or config.mixers) + sum(len(stage.mixers) for stage in config.stages)
-    return min(max(int(ACTIVATION_BYTES / (80 * max(depth, 1) * config.width)), 256), 8192)
+    return min(max(int(hardware.activation_bytes / (80 * max(depth, 1) * config.width)), 256), hardware.most_tokens)

@@ -16,14 +16,14 @@ from uwaga import checkpoint, machine
 from uwaga.checkpoint import adapters
 from uwaga.data import Layout
 from uwaga.errors import UwagaError, whole
+from uwaga.model.loading import device_named
 from uwaga.nn import Stack, outline
-from uwaga.ops.cpu import training
-from uwaga.ops.cpu.target import TARGET
 from uwaga.ops.cpu.threads import MAX_THREADS
 from uwaga.ops.eager import fill
 from uwaga.progress import note
 from uwaga.training import state
 from uwaga.training.folder import Folder, claimed
+from uwaga.training.hardware import Hardware
 from uwaga.training.interruptions import Interrupted, deferred
 from uwaga.training.learner import Learner
 from uwaga.training.logs import Logs
@@ -32,7 +32,7 @@ from uwaga.training.options import Options, flag
 from uwaga.training.order import Order
 from uwaga.training.pace import Minutes, Pace, Standing, Steps, spacing
 from uwaga.training.preparing import Prepared, prepare
-from uwaga.training.recipes import Recipe, Start, recipe_for
+from uwaga.training.recipes import UNRECORDED, UNTUNED, Recipe, Start, recipe_for, resumed
 
 Facts = dict[str, Any]
 DIGESTS = {"data": "other data", "eval": "other held-out data", "model": "another model", "shape": "another config"}
@@ -41,16 +41,11 @@ DIGESTS = {"data": "other data", "eval": "other held-out data", "model": "anothe
 def run(options: Options) -> Facts:
     """Returns what the finished run came to."""
     threads = whole("--threads", options.threads or min(machine.threads(), MAX_THREADS), 1, MAX_THREADS)
+    hardware = Hardware(device_named(options.device))
     try:
-        with (
-            claimed(options.out, options.resume, options.overwrite) as folder,
-            training.tuned(threads),
-            torch.random.fork_rng(devices=[]),
-            torch.inference_mode(False),
-            torch.enable_grad(),
-        ):
-            torch.default_generator.manual_seed(options.seed)
-            return Run(options, folder).finish()
+        with claimed(options.out, options.resume, options.overwrite) as folder, hardware.in_use(threads):
+            hardware.seed(options.seed)
+            return Run(options, folder, hardware).finish()
     except OSError as error:
         raise UwagaError(
             f"cannot write to {options.out}: {error.strerror or error}. What it holds is intact; "
@@ -63,7 +58,7 @@ def run(options: Options) -> Facts:
 
 
 class Run:
-    def __init__(self, options: Options, folder: Folder) -> None:
+    def __init__(self, options: Options, folder: Folder, hardware: Hardware) -> None:
         """Changes nothing that the folder holds."""
         self._options, self._folder = options, folder
         prepared = self._prepared = prepare(
@@ -91,13 +86,22 @@ class Run:
         self._in_place = folder.is_at(options.model)
         if self._start == "lora" and source.origin and folder.is_at(source.origin.folder):
             raise UwagaError(f"{folder.path} holds the model that the adapter needs as its base; choose another --out")
-        recipe = recipe_for(options, prepared.task, self._start, source.config, float(sizes.mean()))
+        recipe = recipe_for(options, prepared.task, self._start, source.config, float(sizes.mean()), hardware)
+        earlier = ((options.resume and folder.run()) or {}).get("settings")
+        recipe = resumed(recipe, options, earlier) if earlier else recipe
+        if options.smoothing and not prepared.objective.splits:
+            raise UwagaError(f"{prepared.task} has no labels to smooth; drop --smoothing")
         if recipe.batch_size == 1 and not prepared.objective.splits:
             raise UwagaError(f"{prepared.task} compares the examples of a batch, so --batch-size must be at least 2")
         self._order = Order(len(sizes), recipe.batch_size, options.seed)
         self._steps = None if options.minutes else options.steps or math.ceil(recipe.epochs * self._order.epoch_steps)
-        self._network, dtype = _network(options, prepared, self._start), _arithmetic(options.precision)
-        self._learner = Learner(self._network, prepared.objective, recipe, dtype, options.recompute)
+        if earlier and not (options.minutes or options.steps or options.epochs):
+            self._steps = earlier.get("steps") or self._steps
+        self._network, dtype = (
+            _network(options, prepared, self._start, hardware),
+            hardware.arithmetic(options.precision),
+        )
+        self._learner = Learner(self._network, prepared.objective, recipe, dtype, options.recompute, prepared.new)
         self._settings = self._settled(recipe)
 
     def finish(self) -> Facts:
@@ -139,7 +143,7 @@ class Run:
         path, source, network = self._folder.path, self._prepared.source, self._network
         if self._start == "lora":
             return partial(adapters.save, path, source, network)
-        return partial(checkpoint.save, path, source, lambda name: iter([network.get_parameter(name).detach()]))
+        return partial(checkpoint.save, path, source, lambda name: iter([network.get_parameter(name).detach().cpu()]))
 
     def _settled(self, recipe: Recipe) -> Facts:
         """All that decides the result. Files count by their content, so they may move."""
@@ -148,7 +152,7 @@ class Run:
         for name, _ in (self._network if prepared.source.adapter else prepared.source.outline).named_parameters():
             if not prepared.from_scratch and name not in prepared.new:
                 sample.update(
-                    self._network.get_parameter(name).detach().flatten()[::997].bfloat16().float().numpy().data
+                    self._network.get_parameter(name).detach().flatten()[::997].bfloat16().float().cpu().numpy().data
                 )
         shape = json.dumps(prepared.source.settings.values, sort_keys=True, default=str)
         asked = ("seed", "max_length", "lora", "lora_targets", "minutes", "eval_every", "precision")
@@ -159,12 +163,13 @@ class Run:
             "eval": prepared.held_out.digest,
             "model": options.preset or sample.hexdigest(),
             "shape": hashlib.blake2b(shape.encode(), digest_size=8).hexdigest(),
-            **{name: value for name, value in asdict(recipe).items() if name not in ("epochs", "batch_tokens")},
+            **{name: value for name, value in asdict(recipe).items() if name not in UNRECORDED},
             "steps": self._steps,
         }
         return dict(json.loads(json.dumps(settings)))
 
     def _check_same(self, earlier: Mapping[str, Any]) -> None:
+        earlier = {**UNTUNED, **earlier}
         for name, value in self._settings.items():
             if earlier.get(name) != value and not (self._in_place and name in ("model", "shape")):
                 had, has = ("unset" if each is None else each for each in (earlier.get(name), value))
@@ -200,18 +205,12 @@ class Run:
         return {name: value for name, value in result.items() if value is not None}
 
 
-def _arithmetic(precision: str) -> torch.dtype:
-    if precision == "bfloat16" and not TARGET.multiplies_bfloat16:
-        note("This processor does not multiply bfloat16, so training runs in float32, which is far faster on it.")
-    return torch.bfloat16 if precision != "float32" and TARGET.multiplies_bfloat16 else torch.float32
-
-
-def _network(options: Options, prepared: Prepared, start: Start) -> Stack:
+def _network(options: Options, prepared: Prepared, start: Start, hardware: Hardware) -> Stack:
     source = prepared.source
     network = outline(source.config)
     needed = 4 * _count(network.parameters())
-    machine.require_memory("in float32, the network", needed, machine.free_memory(), "choose a smaller model")
-    fill(network, source.blocks, torch.float32, torch.device("cpu"))
+    hardware.require_memory("in float32, the network", needed, "choose a smaller model")
+    fill(network, source.blocks, torch.float32, hardware.device)
     if start == "lora":
         adapters.attach(source, network, options.lora or 0, options.seed, options.lora_targets, also=prepared.new)
     return network

@@ -8,12 +8,11 @@ import ctypes
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import lru_cache
 
 import torch
 
 from uwaga.ops import forms
-from uwaga.ops.cpu.training import attention, loss, recurrences, rowwise
+from uwaga.ops.cpu.training import attention, recurrences, rowwise
 
 TRIM_THRESHOLD, MMAP_THRESHOLD = -1, -3  # glibc's numbers for these settings
 
@@ -23,8 +22,7 @@ forms.TUNED |= forms.on("cpu", recurrences.OPS)
 @contextmanager
 def tuned(threads: int) -> Iterator[None]:
     """Within it, this thread's ops run on fused kernels, and memory that a step frees is kept for the next."""
-    sinusoids = lru_cache(2)(forms.sinusoids.__wrapped__)  # type: ignore[attr-defined]  # each block asks again
-    fused = {**attention.OPS, **rowwise.OPS, **loss.OPS, "sinusoids": sinusoids}
+    fused = {**attention.OPS, **rowwise.OPS, "sinusoids": forms.remembered_sinusoids()}
     token = forms.KERNELS.set(forms.TUNED | forms.on("cpu", fused))
     before = torch.get_num_threads()
     torch.set_num_threads(threads)

@@ -1,4 +1,4 @@
-"""Norms, activations, rotation and dropout under autograd. Each is one pass, and keeps only its input."""
+"""Norms, activations, rotation, dropout and the loss under autograd. Each is one pass, and keeps only its input."""
 
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +13,7 @@ from uwaga.ops.cpu import layout
 from uwaga.ops.cpu.layout import BLOCK, Act
 from uwaga.ops.cpu.memory import Array, absent
 from uwaga.ops.cpu.training.running import array, empty, parts, run, zeros
+from uwaga.ops.loss import FusedLoss
 
 MASKS = 1 << 14  # places in one random row at which the mask of a token may start
 
@@ -102,9 +103,16 @@ def _turned(x: Tensor, turn: Tensor, sign: float) -> Tensor:
     return out
 
 
+def _descend(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
+    losses, given = empty(len(logits)), {"rows": len(logits), "logits": array(logits), "targets": array(targets)}
+    run("gradients.cross_entropy", **given, smoothing=float(smoothing), losses=array(losses))
+    return losses
+
+
 OPS: dict[str, Callable[..., Tensor | None]] = {
     "norm": Norm.apply,
     "activate": _activate,
     "rotate": Rotate.apply,
     "add": lambda x, other, dropout: Add.apply(x, other, dropout) if dropout else None,
+    "cross_entropy": FusedLoss(_descend, logits=1 << 21, fewest_rows=160),
 }
