@@ -10,7 +10,7 @@ from torch.autograd.function import once_differentiable
 
 from uwaga.ops.batch import Batch, Bias, KeyValues
 from uwaga.ops.cpu.layout import QUERIES, Packed, round_up
-from uwaga.ops.cpu.memory import APART, Array, absent
+from uwaga.ops.cpu.memory import APART, absent
 from uwaga.ops.cpu.target import PANEL
 from uwaga.ops.cpu.training.running import array, bounds_of, empty, parts, run, zeros
 from uwaga.ops.forms import biases_at
