@@ -89,7 +89,7 @@ learners = parser.add_argument_group(
 learners.add_argument("--keep", type=Path, metavar="DIR", help="keep the trained folders there")
 learners.add_argument("--minutes", type=float, help="the length of a timed run")
 learners.add_argument("--epochs", type=float, help="the length of learn-wnut")
-learners.add_argument("--rows", type=int, help="the first so many rows, in learn-dolly and train-varied")
+learners.add_argument("--rows", type=int, help="the first so many rows, in learn-wnut, learn-dolly and train-varied")
 learners.add_argument("--peer-pass", type=int, metavar="ROWS", help="Trainer accumulates a batch from passes so small")
 arguments, threads = parser.parse_args(), machine.threads()
 chosen = arguments.only or [suite for suite in FILES if not suite.startswith("learn-")]

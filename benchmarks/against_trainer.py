@@ -117,8 +117,15 @@ def entity_f1(folder, file):
     return precision_recall_f1(pairs)["f1"]
 
 
+def _sentences(bench, file, count):
+    blocks = ["\n".join(map("\t".join, zip(*each, strict=True))) for each in peer_examples.sentences(file)]
+    return bench.written(f"{count}-{file.name}", "\n\n".join(blocks[:count]) + "\n")
+
+
 def wnut(bench):
     train, dev, test = (bench.data / file for file in WNUT)
+    if bench.rows:
+        train, dev = _sentences(bench, train, bench.rows), _sentences(bench, dev, max(bench.rows // 4, 1))
     length = ["--epochs", f"{bench.epochs:g}"] if bench.epochs else []
     run = Run(bench, "learn-wnut", "--model", TAGGER, "--data", train, "--eval", dev, *length)
     repeat = Repeat(bench, run, TAGGER, [train], [dev])

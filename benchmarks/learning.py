@@ -29,7 +29,7 @@ COURSES = {
     "learn-tatoeba": Course(["--preset transformer-tiny", "--preset lstm-tiny"], 20, *TATOEBA, "bleu", ("en", "pl")),
     "learn-banking77": Course([f"--model {peers.MINILM}"], 3, *BANKING77, "accuracy"),
     "learn-sst2": Course(["--model distilbert/distilbert-base-uncased"], 5, *SST2, "accuracy"),
-    "learn-cifar": Course([f"--model {peers.VIT}"], 10, *CIFAR, "accuracy"),
+    "learn-cifar": Course([f"--model {peers.SWIN}"], 10, *CIFAR, "accuracy"),
 }
 
 

@@ -36,6 +36,20 @@ class Trainer(transformers.Trainer):
         self.lr_scheduler = torch.optim.lr_scheduler.LambdaLR(optimizer or self.optimizer, shares.__getitem__)
         return self.lr_scheduler
 
+    def create_optimizer(self, *given):
+        """A new head gets the rate that ours does."""
+        optimizer, layer = super().create_optimizer(*given), getattr(self.model, "classifier", None)
+        if self.job["settings"]["task"] == "tag":
+            for group in [*optimizer.param_groups]:
+                head = [each for each in group["params"] if each is layer.weight or each is layer.bias]
+                group["params"] = [
+                    each for each in group["params"] if each is not layer.weight and each is not layer.bias
+                ]
+                optimizer.add_param_group(
+                    group | {"params": head, "lr": group["lr"] * self.job["settings"]["head_boost"]}
+                )
+        return optimizer
+
     def _get_train_sampler(self, *given):
         """Where only speed counts, a short run gets the grouping of a long one, which pads less."""
         if self.job["dev"]:

@@ -170,10 +170,14 @@ def test_a_run_that_never_begins_leaves_no_folder(tiny_folder, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_batch_of_one_has_no_negatives(tmp_path):
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [({"batch_size": 1}, "--batch-size must be at least 2"), ({"smoothing": 0.1}, "no labels to smooth")],
+)
+def test_options_that_make_no_sense_for_negatives(tmp_path, option, message):
     pairs = [(one["text"], other["text"]) for one, other in pairwise(TEXTS)]
-    with pytest.raises(UwagaError, match="--batch-size must be at least 2"):
-        trained(None, tmp_path, preset="bert-tiny", task="contrastive", data=pairs, eval=None, batch_size=1)
+    with pytest.raises(UwagaError, match=message):
+        trained(None, tmp_path, preset="bert-tiny", task="contrastive", data=pairs, eval=None, **option)
 
 
 def test_two_runs_cannot_share_a_folder(tiny_folder, tmp_path):

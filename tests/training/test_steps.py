@@ -12,17 +12,18 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from tests.support import error, network, random_ids
-from uwaga.config import AttentionConfig, Config, FeedForwardConfig, LearnedPositions
+from uwaga.config import AttentionConfig, Config, FeedForwardConfig, HeadConfig, LearnedPositions
 from uwaga.ops import Batch
 from uwaga.training.learner import Learner
 from uwaga.training.objective import Lesson, Objective
 from uwaga.training.optimisers import MOMENTUM, QUINTIC, orthogonalised
 from uwaga.training.options import checked
 from uwaga.training.order import Order, split
-from uwaga.training.recipes import Recipe, recipe_for
+from uwaga.training.recipes import Recipe, recipe_for, resumed
 from uwaga.training.schedule import rate
 
 CONFIG = Config(50, 32, 512, (AttentionConfig(2, 2, 16),) * 2, FeedForwardConfig(96, bias=True), LearnedPositions())
+LABELLER = replace(CONFIG, head=HeadConfig("classify", 64))
 RECIPE = Recipe(lr=1e-2, batch_size=4, epochs=1, weight_decay=0.1, pass_tokens=10_000)
 ROWS = [random_ids(length, length, 50) for length in (6, 501, 20, 9)]
 EXAMPLES = SimpleNamespace(sizes=np.array([len(row) for row in ROWS], np.int32))
@@ -187,3 +188,41 @@ def test_bfloat16_arithmetic_keeps_float32_weights_that_move():
     narrow.update(found, 1, 1e-5)
     assert {each.dtype for each in (narrow.weights() | narrow.moments()).values()} == {torch.float32}
     assert (narrow.network.norm.weight != before).all()
+
+
+def test_only_a_new_last_layer_gets_the_higher_rate():
+    recipe, new = replace(RECIPE, weight_decay=0, head_boost=10), ["head.weight", "norm.weight"]
+    plain, boosted = (
+        Learner(network(replace(CONFIG, tied=False)), NextToken(), recipe, torch.float32, new=each)
+        for each in ([], new)
+    )
+    before = {name: each.clone() for name, each in plain.weights().items()}
+    for each in (plain, boosted):
+        each.update(slope(each), 1, 1e-2)
+    assert "weight/network.head.weight" in before
+    for name, was in before.items():
+        factor = 10 if name == "weight/network.head.weight" else 1
+        assert error(boosted.weights()[name] - was, factor * (plain.weights()[name] - was)) < 1e-4
+
+
+@pytest.mark.parametrize(("start", "lr"), [("full", None), ("full", 1e-3), ("lora", None)])
+def test_a_new_heads_rate_follows_its_labels(start, lr):
+    recipe = recipe_for(checked(model="x", data="x", out="x", lr=lr), "classify", start, LABELLER, 30)
+    assert recipe.lr * recipe.head_boost == pytest.approx(8e-3)
+
+
+def test_leaving_out_the_rows_that_are_not_scored_changes_nothing():
+    batch, found = replace(Batch.of([ROWS[0], ROWS[2]]), outputs=torch.tensor([2, 5, 25])), []
+    for narrow in (False, True):
+        logits = (each := learner()).network(replace(batch, narrow=narrow))
+        logits.square().sum().backward()
+        found.append((logits.detach(), gradient(each)))
+    assert all(error(got, want) < 1e-5 for got, want in zip(*found, strict=True))
+
+
+def test_a_resumed_run_keeps_its_own_defaults():
+    options = checked(model="x", data="x", out="x", clip=2)
+    today = recipe_for(options, "classify", "full", LABELLER, 30)
+    recipe = resumed(today, options, {"lr": 7e-5, "clip": 3.0})
+    assert today.head_boost > 1
+    assert (recipe.lr, recipe.clip, recipe.head_boost) == (7e-5, 2, 1)

@@ -55,8 +55,8 @@ def _draw(weight: Tensor, parameter: str, config: Config, start: presets.Start, 
         weight.uniform_(0, 1, generator=generator)
     elif parameter == "embedding.weight" and start != "gpt":
         weight.normal_(0, config.width**-0.5, generator=generator)  # of size 1 once scaled
-    elif start == "glorot":
-        nn.init.xavier_uniform_(weight, generator=generator)
+    elif start in ("glorot", "damped"):
+        nn.init.xavier_uniform_(weight, 0.3 if start == "damped" and adds else 1.0, generator=generator)
     elif start == "silent" and adds:
         weight.zero_()
     else:

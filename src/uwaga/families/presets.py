@@ -14,8 +14,9 @@ from uwaga.errors import UwagaError
 from uwaga.families import family_of, own
 from uwaga.families.family import MAX_LAYERS, Settings
 
-Start = Literal["gpt", "glorot", "silent"]
-"""How matrices are drawn: as in GPT-2; as in Glorot and Bengio 2010; or so that no layer adds anything at first."""
+Start = Literal["gpt", "glorot", "damped", "silent"]
+"""How matrices are drawn: as in GPT-2; as in Glorot and Bengio 2010; likewise, but with layers that add little at
+first, which speeds a Post-LN network; or so that no layer adds anything at first."""
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,7 @@ GPT = replace(
 RECURRENT = {"vocabulary": 37000, "context": ENDLESS, "width": 1024, "layers": 4}
 LSTM = _own(RECURRENT, network="lstm")
 ATTENDING = {"network": "lstm-attention", "decoder_start_token_id": 0}
-LSTM_FOR_PAIRS = dict.fromkeys(("seq2seq", "denoise"), ATTENDING | {"context": 256, "vocabulary": 8000})
+LSTM_FOR_PAIRS = dict.fromkeys(("seq2seq", "denoise"), ATTENDING | {"context": 256})
 GPT2 = Preset(
     {"model_type": "gpt2", **_ends(50256, 50256)},
     OPENAI | {"feed_forward": "n_inner", "activation": "activation_function"},
@@ -201,7 +202,7 @@ PRESETS = {
     "mixtral-8x7b": MIXTRAL.but(context=32768),
     "jamba-52b": JAMBA,
     "gpt-tiny": _tiny(GPT, 4, context=256, heads=4),
-    "transformer-tiny": _tiny(PAPER, 4, vocabulary=8000, context=256, width=256, layers=3, heads=4),
+    "transformer-tiny": _tiny(replace(PAPER, start="damped"), 2, context=256, width=256, layers=3, heads=4),
     "llama-tiny": _tiny(LLAMA, 3, context=256, heads=4),
     "bert-tiny": _tiny(BERT, 4, context=128, heads=4),
     "t5-tiny": _tiny(T5, 3, context=256, layers=3, heads=4),

@@ -199,10 +199,13 @@ def attend_windows(
 ) -> Tensor:
     """softmax(Q K^T / sqrt(size) + bias) V, within each window of each image. `table` is [buckets, heads]."""
     rows, buckets = windows.rows.to(table.device), windows.buckets.to(table.device)
-    q, k, v = (x.unflatten(0, (-1, rows.numel()))[:, rows].transpose(2, 3) for x in (queries, keys, values))
+    order = (torch.arange(0, len(queries), rows.numel(), device=rows.device)[:, None] + rows.flatten()).flatten()
+    q, k, v = (
+        x.index_select(0, order).unflatten(0, (-1, *rows.shape)).transpose(2, 3) for x in (queries, keys, values)
+    )
     mask = torch.where(buckets >= 0, _by_head(table, buckets.clamp(min=0)), -torch.inf).transpose(0, 1).to(q.dtype)
-    mixed = functional.scaled_dot_product_attention(q, k, v, mask).transpose(2, 3).flatten(1, 2)
-    return mixed[:, rows.flatten().argsort()].flatten(0, 1)
+    mixed = functional.scaled_dot_product_attention(q, k, v, mask).transpose(2, 3).flatten(0, 2)
+    return mixed.index_select(0, order.argsort())
 
 
 def each_segment(x: Tensor, batch: Batch) -> tuple[Tensor, ...]:
@@ -241,7 +244,7 @@ def biases_at(bias: tuple[float, ...] | Buckets, distance: Tensor) -> Tensor:
 
 def _by_head(table: Tensor, buckets: Tensor) -> Tensor:
     """As table.T[:, buckets], whose gradient threads would sum in any order."""
-    return functional.embedding(buckets, table).movedim(-1, 0)
+    return table.T.gather(1, buckets.flatten().expand(table.shape[1], -1)).unflatten(1, buckets.shape)
 
 
 def _slots(segment: Segment, start: int, device: torch.device) -> tuple[Tensor, Tensor]:

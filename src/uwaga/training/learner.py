@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
+from uwaga.checkpoint.refit import OUTPUT
 from uwaga.training.hardware import Hardware
 from uwaga.training.objective import Examples, Lesson, Objective, moved
 from uwaga.training.optimisers import optimisers
@@ -54,7 +55,9 @@ class Learner:
         needed = 3 * sum(each.nbytes for each in self.parameters.values())
         way_out = "train an adapter with --lora, or choose a smaller model"
         self.hardware.require_memory("for gradients and moments, training", needed, way_out)
-        self._optimisers = optimisers(self.parameters, recipe, dtype, {f"network.{name}" for name in new})
+        self._optimisers = optimisers(
+            self.parameters, recipe, dtype, {f"network.{name}" for name in new if name in OUTPUT}
+        )
 
     def weights(self) -> dict[str, Tensor]:
         return {f"weight/{name}": each.detach() for name, each in self.parameters.items()}

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from uwaga.training.recipes import Recipe
 
-MOMENTUM = 0.95
+MOMENTUM = 0.9
 QUINTIC = (3.4445, -4.7750, 2.0315)  # five rounds of ax + bx^3 + cx^5 take singular values to between 0.7 and 1.2
 ROUNDS = 5
 

@@ -28,7 +28,7 @@ class Recipe:
     clip: float = 1.0
     dropout: float = 0.0
     smoothing: float = 0.0
-    head_boost: float = 1.0  # of the rate, for a head that a trained model gains
+    head_boost: float = 1.0  # of the rate, for the last layer of a head that a trained model gains
     pass_tokens: int = 0  # 0 is as many as the hardware has room for
 
 
@@ -46,14 +46,16 @@ TASKS: dict[tuple[str, Start], dict[str, Any]] = {
     ("tag", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
     ("causal", "full"): {"epochs": 1},
     ("chat", "full"): {"batch_size": 8, "epochs": 1},
-    ("classify", "full"): {"lr": 1e-4, "batch_size": 32, "dropout": 0.1, "head_boost": 10},
-    ("classify images", "full"): {"batch_size": 8, "head_boost": 30},
+    ("classify", "full"): {"lr": 1e-4, "batch_size": 32, "dropout": 0.1},
+    ("classify images", "full"): {"batch_size": 8, "batch_tokens": 32_768},
     ("tag", "full"): {"dropout": 0.1},
     ("contrastive", "full"): {"lr": 2e-5, "batch_size": 32, "epochs": 1},
     ("causal", "lora"): {"epochs": 1},
     ("chat", "lora"): {"batch_size": 8, "epochs": 1},
 }
 NARROW, NARROW_RATE = 128, 0.012  # for a new language model. A wider one gets less, since Muon's steps grow with width
+BASE_WIDTH = 768  # of the text encoders that the rates for labels suit. A wider one gets less, and a narrower more
+HEAD_RATE, MOST_LABELS = 1e-3, 100  # times the root of the labels, since a step sees few of each among many
 PAPER_WARMUP = 4000
 PAPER: dict[str, Any] = {"optimizer": "adamw", "betas": (0.9, 0.98), "eps": 1e-9, "weight_decay": 0.0}
 PAPER |= {"dropout": 0.1, "smoothing": 0.1}  # Vaswani et al. 2017, sections 5.3 and 5.4
@@ -70,6 +72,11 @@ def recipe_for(
     recipe = replace(recipe, batch_size=batch_size, pass_tokens=recipe.pass_tokens or _pass_tokens(config, hardware))
     if (task, start, options.optimizer or recipe.optimizer) == ("causal", "scratch", "muon"):
         recipe = replace(recipe, lr=NARROW_RATE * min(1, math.sqrt(NARROW / config.width)))
+    if task in ("classify", "tag") and start != "scratch" and config.head:
+        if start == "full" and not config.image:
+            recipe = replace(recipe, lr=recipe.lr * min(2, (BASE_WIDTH / config.width) ** 2))
+        head_rate = HEAD_RATE * math.sqrt(min(config.head.outputs, MOST_LABELS))
+        recipe = replace(recipe, head_boost=max(1.0, head_rate / max(recipe.lr, options.lr or 0)))
     if options.schedule == "paper":
         warmup = PAPER_WARMUP if options.warmup is None else options.warmup
         recipe = replace(recipe, **PAPER, warmup=warmup, lr=1 / math.sqrt(config.width * max(warmup, 1)))
@@ -85,5 +92,8 @@ def resumed(recipe: Recipe, options: Options, recorded: Mapping[str, Any]) -> Re
 
 def _pass_tokens(config: Config, hardware: Hardware) -> int:
     """For the way back, a block keeps about twenty float32 numbers for each channel of a token."""
-    depth = len(config.order or config.mixers) + sum(len(stage.mixers) for stage in config.stages)
-    return min(max(int(hardware.activation_bytes / (80 * max(depth, 1) * config.width)), 256), hardware.most_tokens)
+    if config.stages:  # whose tokens merge, so that a pass needs many for the later stages' sake
+        channels = sum(len(stage.mixers) * stage.width * stage.context for stage in config.stages) / config.context
+        return int(hardware.activation_bytes / (80 * channels))
+    depth = max(len(config.order or config.mixers), 1)
+    return min(max(int(hardware.activation_bytes / (80 * depth * config.width)), 256), hardware.most_tokens)
