@@ -15,7 +15,7 @@ demo: .venv/run-installed
 test: lint
 	$(PYTEST) -m "not large"
 
-test-all: lint
+test-all: lint .venv/harness-installed
 	$(PYTEST)
 
 test-gpu:
@@ -41,4 +41,8 @@ bench-gpu:
 
 .venv/test-installed: .venv/run-installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[test]"
+	touch $@
+
+.venv/harness-installed: .venv/test-installed
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[harness]"
 	touch $@

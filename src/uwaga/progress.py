@@ -12,6 +12,7 @@ PATIENCE = 1.0  # seconds; quicker work shows nothing
 SILENCE = 30.0  # seconds between a gauge's lines, where there is no terminal
 
 _bar: ContextVar[Any] = ContextVar("bar", default=None)
+hidden = ContextVar("hidden", default=False)  # no bars, for work that is done for someone elsewhere
 
 
 @contextmanager
@@ -61,7 +62,7 @@ def note(message: str) -> None:
 
 
 def _has_room() -> bool:
-    return _bar.get() is None and sys.stderr is not None and sys.stderr.isatty()
+    return _bar.get() is None and not hidden.get() and sys.stderr is not None and sys.stderr.isatty()
 
 
 @contextmanager

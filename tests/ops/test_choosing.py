@@ -1,5 +1,6 @@
 """The kernel that chooses tokens, against its specification, and that against transformers."""
 
+import numpy as np
 import pytest
 import torch
 import transformers
@@ -28,6 +29,7 @@ DRAWS = st.builds(
     forced=st.sampled_from([None] * 5 + [0, SIZE - 1]),
     ranked=st.sampled_from([0, 0, 1, 5, 128]),
     renormalised=st.booleans(),
+    allowed=st.sampled_from([0, 0, 2, 97]).map(lambda step: np.arange(SIZE) % step == 1 if step else None),
 )
 
 

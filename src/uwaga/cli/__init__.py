@@ -12,6 +12,7 @@ from uwaga.cli.judge import judge
 from uwaga.cli.options import TakesFiles, spread
 from uwaga.cli.rank import rerank
 from uwaga.cli.rewrite import summarize, translate
+from uwaga.cli.serve import serve
 from uwaga.cli.talk import talk
 from uwaga.cli.train import train
 from uwaga.cli.understand import answer, classify, embed, fill, tag
@@ -29,6 +30,7 @@ for command in (translate, summarize, embed, classify, fill, tag, answer, rerank
     app.command()(spread(command))
 app.command(cls=TakesFiles)(spread(train))
 app.command("eval", cls=TakesFiles)(spread(judge))
+app.command()(spread(serve))
 app.command()(export)
 app.command()(info)
 app.command()(spread(bench))

@@ -36,10 +36,14 @@ class Group:
 
 
 @dataclass(frozen=True)
-class Loading(Group):
+class Running(Group):
     precision: Annotated[str, Option(help="auto (the checkpoint's own), float32, bfloat16 or int8.")] = "auto"
     device: Annotated[str, Option(help="cpu, cuda, cuda:N, or auto for a GPU where there is one.")] = "cpu"
     threads: Annotated[int | None, Option(help="By default, one for each core.")] = None
+
+
+@dataclass(frozen=True)
+class Loading(Running):
     revision: Revision = None
     adapter: Adapter = None
 
@@ -60,6 +64,8 @@ class Decoding(Searching):
     top_k: Annotated[int | None, Option(help="Sample from this many best tokens; 0 is no limit.")] = None
     top_p: Annotated[float | None, Option(help="Sample from the best tokens with this probability in all.")] = None
     min_p: Annotated[float | None, Option(help="Sample from tokens at least this likely, beside the best.")] = None
+    presence_penalty: Annotated[float | None, Option(help="Is taken off the logit of each token written.")] = None
+    frequency_penalty: Annotated[float | None, Option(help="The same, for each time that it was written.")] = None
     seed: Annotated[int | None, Option(help="Makes sampling repeatable.")] = None
     stop: Annotated[list[str] | None, Option(help="End at this string. May be repeated.")] = None
     ignore_eos: Annotated[bool, Option("--ignore-eos", help="Go on past the end token.")] = False

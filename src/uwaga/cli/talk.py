@@ -4,6 +4,7 @@ import json
 import sys
 from contextlib import suppress
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
@@ -36,13 +37,14 @@ def talk(
     model: ModelName = DEFAULT_MODEL,
     system: Annotated[str | None, Option(help="A system message, for chat.")] = None,
     n: Annotated[int | None, Option("--n", "-n", help="Sample this many answers.")] = None,
+    schema: Annotated[str | None, Option(metavar="FILE", help="Answer in JSON that follows this schema.")] = None,
     encoding: Encoding = None,
     as_json: Json = False,
     decoding: Decoding,
     loading: Loading,
 ) -> None:
     """Both commands, which take the same options."""
-    manner = Manner(decoding.given(), n, as_json)
+    manner = Manner({**decoding.given(), "schema": None if schema is None else _schema(schema)}, n, as_json)
     opening = [] if system is None else [{"role": "system", "content": system}]
     if context.info_name == "generate":
         if opening:
@@ -58,6 +60,13 @@ def talk(
         raise UwagaError("--n needs a message on the command line, since a conversation can follow only one answer")
     else:
         _converse(load_generator(model, loading, "chat"), opening, manner)
+
+
+def _schema(file: str) -> Any:
+    try:
+        return json.loads(Path(file).expanduser().read_bytes())
+    except (ValueError, RecursionError) as error:
+        raise UwagaError(f"{file} should hold a JSON schema, but is not JSON: {error}") from None
 
 
 def _answer(model: "Model", prompt: Any, manner: Manner) -> Completion:

@@ -4,7 +4,7 @@ from uwaga.engine.beams import BeamSearch
 from uwaga.engine.encoding import EncoderEngine, Encoding
 from uwaga.engine.engine import Engine
 from uwaga.engine.sampling import Rules, Sampling
-from uwaga.engine.sequences import Generation, Logits, Scoring, Sequence
+from uwaga.engine.sequences import Generation, Logits, OnToken, Scoring, Sequence, Written
 
 __all__ = [
     "BeamSearch",
@@ -13,8 +13,10 @@ __all__ = [
     "Engine",
     "Generation",
     "Logits",
+    "OnToken",
     "Rules",
     "Sampling",
     "Scoring",
     "Sequence",
+    "Written",
 ]

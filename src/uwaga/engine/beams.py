@@ -6,7 +6,7 @@ from typing import NamedTuple
 from torch import Tensor
 
 from uwaga.engine.sampling import Sampling
-from uwaga.engine.sequences import Branches, Sequence, Strand
+from uwaga.engine.sequences import Branches, OnToken, Sequence, Strand, Written
 from uwaga.ops.batch import PAGE, pages_for
 from uwaga.ops.runner import Choice, Draw
 from uwaga.results import Completion, FinishReason
@@ -31,17 +31,19 @@ class Finished(NamedTuple):
 class BeamSearch(Sequence[list[Completion]]):
     """Ends with its `count` best texts, best first. Each beam is a strand, which shares its parent's pages."""
 
+    writes = True
+
     def __init__(
         self,
         prompt: list[int],
         sampling: Sampling,
         count: int = 1,
         text: TextStream | None = None,
-        on_text: Callable[[str], object] | None = None,
+        on_token: OnToken = None,
         source: list[int] | None = None,
     ) -> None:
-        """`on_text` gets the best text whole, since no part of it is certain before the end."""
-        self._on_text = on_text
+        """`on_token` gets the best text whole with its last token, since none of it is certain before the end."""
+        self._on_token = on_token
         self.width, shared = sampling.beams, len(prompt) // PAGE
         own = pages_for(len(prompt) + sampling.max_tokens - 1) - shared
         super().__init__([], PAGE * (shared + self.width * own), source)
@@ -76,8 +78,10 @@ class BeamSearch(Sequence[list[Completion]]):
         if branches and not self._settled():
             return branches
         best = [self._completion(each) for each in self._finished[: self._count]]
-        if self._on_text and best[0].text:
-            self._on_text(best[0].text)
+        if self._on_token:
+            *tokens, last = (Written(*each, "") for each in zip(best[0].tokens, best[0].logprobs, strict=True))
+            for written in (*tokens, last._replace(text=best[0].text, finish_reason=best[0].finish_reason)):
+                self._on_token(written)
         self.end(best)
         return None
 

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from uwaga.engine.worker import Worker
+from uwaga.engine.worker import Worker, watcher
 from uwaga.errors import UwagaError
 from uwaga.ops.passages import MAX_PASSAGES, Output, Passage
 from uwaga.ops.runner import Runner
@@ -51,7 +51,8 @@ class EncoderEngine(Worker):
         self._lanes: ThreadPoolExecutor | None = None
 
     def submit(self, encodings: Iterable[Encoding]) -> None:
-        self._post(partial(self._waiting.extend, list(encodings)))
+        watcher.get()(encodings := list(encodings))
+        self._post(partial(self._waiting.extend, encodings))
 
     def step(self) -> bool:
         backlog = 2 * self.runner.lanes

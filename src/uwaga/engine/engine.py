@@ -10,7 +10,7 @@ from uwaga.engine.pages import PagePool
 from uwaga.engine.scheduler import Scheduler
 from uwaga.engine.sequences import Sequence
 from uwaga.engine.slots import Slots, slots_for
-from uwaga.engine.worker import Worker
+from uwaga.engine.worker import Worker, watcher
 from uwaga.errors import UwagaError
 from uwaga.ops.batch import PAGE
 from uwaga.ops.runner import Runner
@@ -46,6 +46,7 @@ class Engine(Worker):
                 f"the request needs {states:,} recurrent states, but the cache holds {runner.slots:,}; "
                 "lower beams, or load the model with more cache_states"
             )
+        watcher.get()(sequences)
         self._post(partial(self.scheduler.waiting.extend, sequences))
 
     def step(self) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Literal, NamedTuple
@@ -42,6 +43,9 @@ class Sampling(NamedTuple):
     renormalised: bool = False
     patience: float = math.inf  # new tokens after which a text that goes round in circles is ended
     adapter: int = 0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    rivals: int = 0  # how many of the likeliest tokens to report at each position
 
     def draw(self, tokens: list[int], generated: int, sample: int) -> Draw:
         rules = self.rules
@@ -54,6 +58,11 @@ class Sampling(NamedTuple):
             banned += _repeats(tokens, rules.no_repeat_ngram)
         if generated < rules.min_tokens or len(tokens) < rules.min_length:
             banned += self.end_ids
+        bias = self.bias
+        if self.presence_penalty or self.frequency_penalty:
+            bias = dict(bias)
+            for token, count in Counter(tokens[len(tokens) - generated :]).items():
+                bias[token] = bias.get(token, 0) - self.presence_penalty - count * self.frequency_penalty
         return Draw(
             self.temperature,
             self.top_k,
@@ -62,7 +71,7 @@ class Sampling(NamedTuple):
             uniform(self.seed, sample, len(tokens)) if self.temperature else 0.0,
             self.repetition_penalty,
             tokens if self.repetition_penalty != 1 else (),
-            {**self.bias, **dict.fromkeys(banned, -math.inf)} if banned else self.bias,
+            {**bias, **dict.fromkeys(banned, -math.inf)} if banned else bias,
             None,
             min(self.beams + len(self.end_ids), MAX_RANKED) if self.beams > 1 else 0,
             self.renormalised,

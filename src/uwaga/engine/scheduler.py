@@ -26,6 +26,7 @@ class Plan(NamedTuple):
 class Counters:
     steps: int = 0
     computed_tokens: int = 0
+    generated_tokens: int = 0  # by every beam
     encoded_tokens: int = 0  # of sources
     reused_tokens: int = 0  # found in the prefix cache
     preemptions: int = 0
@@ -86,6 +87,7 @@ class Scheduler:
         for sequence, strand, segment in plan.work:
             strand.computed += len(segment.tokens)
             self.counters.computed_tokens += len(segment.tokens)
+            self.counters.generated_tokens += sequence.writes * segment.outputs
             if self._grows and not sequence.source:  # a decoder's pages would serve only the very same source again
                 for page in range(segment.start // PAGE, strand.computed // PAGE):
                     self.pool.publish(strand.pages[page], strand.key(page))

@@ -7,12 +7,17 @@ import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextvars import ContextVar
+from typing import Any
 
 from uwaga.errors import UwagaError
 from uwaga.ops.runner import Runner, Weights
 
 THREAD = "uwaga-engine"
 LINGER = 0.5  # seconds without work before the thread ends, so that an unused model can be collected
+
+watcher: ContextVar[Callable[[list[Any]], object]] = ContextVar("watcher", default=lambda work: None)
+"""Is shown all that this context submits, so that another thread can cancel a call that waits."""
 
 
 class Worker(ABC):

@@ -37,6 +37,10 @@ class Base:
         self._lock = threading.Lock()
 
     @property
+    def has_tokenizer(self) -> bool:
+        return self._reader.tokenizer is not None
+
+    @property
     def tokenizer(self) -> Tokenizer:
         if self.config.image:
             raise UwagaError("this model reads images, so it has no tokenizer")

@@ -59,7 +59,7 @@ class Writing(Base):
     def generate(self, prompt: Prompts, *, n: int, **options: Unpack[Options]) -> list[list[Completion]]: ...
     def generate(self, prompt: Any, *, n: int | None = None, **options: Unpack[Options]) -> Any:
         """Continues text or token ids. With `n`, each prompt gives a list of that many samples."""
-        return self._writing("generate").generator.complete(prompt, False, None, n, options)
+        return self.generator.complete(prompt, False, None, n, options)
 
     @overload
     def chat(
@@ -80,11 +80,11 @@ class Writing(Base):
     ) -> list[Any]: ...
     def chat(self, messages: Any, *, tools: Tools = None, n: int | None = None, **options: Unpack[Options]) -> Any:
         """The assistant's reply to a list of messages, or to a string as the user's one message."""
-        return self._writing("generate").generator.complete(messages, True, tools, n, options)
+        return self.generator.complete(messages, True, tools, n, options)
 
     def stream(self, prompt: Prompt | Conversation, *, tools: Tools = None, **options: Unpack[Options]) -> Stream:
         """Pieces of text as they come: a continuation of text or ids, or the reply to a list of messages."""
-        return self._writing("generate").generator.stream(prompt, tools, options)
+        return self.generator.stream(prompt, tools, options)
 
     @overload
     def translate(self, text: str, *, source: Code = None, target: Code = None, **options: Unpack[Options]) -> str: ...
@@ -120,6 +120,11 @@ class Writing(Base):
         """The log-probability of each token after the first; for an encoder-decoder, of each token of `target`."""
         engine = self._writing("generate").engine
         return scoring.score(engine, self._reader, text, target, self._reader.adapter(adapter))
+
+    @property
+    def generator(self) -> Generator:
+        """What makes the sequences of the calls above. The server submits those itself, so as not to wait."""
+        return self._writing("generate").generator
 
     def _writing(self, task: str) -> Writer:
         if self.config.generates and not self.config.encoder:

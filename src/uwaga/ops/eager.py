@@ -52,6 +52,8 @@ def _adjusted(scores: Tensor, draw: Draw) -> Tensor:
     seen = scores[list(draw.penalised)]
     scores[list(draw.penalised)] = torch.where(seen > 0, seen / draw.penalty, seen * draw.penalty)
     scores[list(draw.bias)] += scores.new_tensor(list(draw.bias.values()))
+    if draw.allowed is not None:
+        scores[torch.from_numpy(~draw.allowed).to(scores.device)] = -torch.inf
     return scores
 
 

@@ -25,7 +25,7 @@ Weights = Callable[[str], Iterator[Tensor]]
 
 
 class Draw(NamedTuple):
-    """How to choose a token from one row of logits: penalty, bias, temperature, top-k, top-p, min-p, in that order."""
+    """How to choose a token from one row of logits: penalty, bias, mask, temperature, top-k, top-p, then min-p."""
 
     temperature: float = 0.0  # 0 takes the best token
     top_k: int = 0
@@ -38,6 +38,7 @@ class Draw(NamedTuple):
     forced: int | None = None  # chosen whatever the rest says, as when scoring a known text
     ranked: int = 0  # if not 0, list that many best tokens, with penalty and bias applied to their log-probabilities
     renormalised: bool = False  # whether those are then made to sum to 1 again
+    allowed: NDArray[np.bool_] | None = None  # the mask: for each token, whether it may be chosen
 
 
 class Choice(NamedTuple):
@@ -153,6 +154,8 @@ class Runner(ABC):
                 named = [*draw.penalised, *draw.bias, draw.forced or 0]
                 if len(draw.penalised) > config.context or not _within(named, config.vocabulary):
                     raise ValueError("a draw names tokens out of range")
+            if draw.allowed is not None and draw.allowed.shape != (config.vocabulary,):
+                raise ValueError("a draw's mask is not of the vocabulary's size")
             if not 0 <= draw.ranked <= MAX_RANKED:
                 raise ValueError("a draw ranks too many tokens")
 

@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
+from functools import cached_property
 from typing import Any, NamedTuple, TypedDict
 
 from uwaga.config import ENDLESS
@@ -11,6 +12,7 @@ from uwaga.engine.sampling import MAX_BEAMS
 from uwaga.errors import UwagaError, real, whole
 from uwaga.ops.batch import PAGE
 from uwaga.tasks.prompts import Reader
+from uwaga.text.schema import Guide, Schemas
 
 MAX_STOPS, LONGEST_STOP = 256, 1024
 ENDLESS_REPLY = 2048  # tokens, where no context would ever end a text that goes round in circles
@@ -22,6 +24,7 @@ THEIR_NAMES = {
     "no_repeat_ngram_size": "no_repeat_ngram",
 }
 SAMPLERS = {"temperature", "top_k", "top_p", "min_p"}
+AGAINST_SCHEMA = ("min_tokens", "no_repeat_ngram", "ignore_eos")  # they could ban all that a schema allows
 UNSUPPORTED = {  # each with the value at which it does nothing
     "num_beam_groups": 1,
     "encoder_no_repeat_ngram_size": 0,
@@ -45,6 +48,8 @@ class Options(TypedDict, total=False):
     top_p: float | None
     min_p: float | None
     repetition_penalty: float | None
+    presence_penalty: float | None
+    frequency_penalty: float | None
     seed: int | None
     stop: str | int | Sequence[str | int] | None
     ignore_eos: bool | None
@@ -53,6 +58,7 @@ class Options(TypedDict, total=False):
     length_penalty: float | None
     min_tokens: int | None
     no_repeat_ngram: int | None
+    schema: Mapping[str, Any] | None
     adapter: str | None
 
 
@@ -60,6 +66,7 @@ class Settled(NamedTuple):
     sampling: Sampling
     stops: tuple[str, ...]
     given: frozenset[str]  # the options that the caller set
+    guide: Guide | None = None  # at the start of a text, to be forked for each
 
     def for_prompt(self, length: int, context: int, cache: int) -> Sampling:
         """Generation ends where the context does. A `max_tokens` that the cache cannot hold is left to be refused."""
@@ -122,13 +129,18 @@ class Defaults:
         config = {key: value for key, value in self._config.items() if key not in settings}
         return Defaults(self._reader, config, {**self._generation, **settings})
 
+    def usual(self, name: str) -> Any:
+        """The checkpoint's value for an option or for do_sample, or None."""
+        return self._values.get(name)
+
     def settle(self, options: Options, samples: int | None) -> Settled:
         for name in options:
             _check_name(name)
         given: dict[str, Any] = {name: value for name, value in options.items() if value is not None}
         values = self._values | given
         sampled = values.get("do_sample") or samples or given.keys() & SAMPLERS
-        beams = whole("beams", 1 if sampled and "beams" not in given else values.get("beams", 1), 1, MAX_BEAMS)
+        single = (sampled or "schema" in given) and "beams" not in given
+        beams = whole("beams", 1 if single else values.get("beams", 1), 1, MAX_BEAMS)
         if beams > 1:
             sampled = False
             if clash := [name for name in sorted(SAMPLERS) if given.get(name)]:
@@ -140,6 +152,11 @@ class Defaults:
             min_length=0 if "min_tokens" in given else self._rules.min_length,
             no_repeat_ngram=whole("no_repeat_ngram", values.get("no_repeat_ngram", 0), 0),
         )
+        guide = None
+        if "schema" in given:
+            if clash := ["beams"] * (beams > 1) + [name for name in AGAINST_SCHEMA if given.get(name)]:
+                raise UwagaError(f"a schema cannot be followed with {clash[0]}; leave out one of the two")
+            rules, guide = Rules(), self.schemas.guide(given["schema"])
         early = self.stated.get("early_stopping")
         stops, stop_ids = self._stop_conditions(values.get("stop"))
         if not isinstance(given.get("ignore_eos", False), bool):
@@ -161,8 +178,14 @@ class Defaults:
             early_stopping="never" if early == "never" else bool(early),
             renormalised=beams > 1 and bool(self.stated.get("renormalize_logits")),
             adapter=self._reader.adapter(given.get("adapter")),
+            presence_penalty=real("presence_penalty", given.get("presence_penalty", 0), -2, 2),
+            frequency_penalty=real("frequency_penalty", given.get("frequency_penalty", 0), -2, 2),
         )
-        return Settled(sampling, stops, frozenset(given))
+        return Settled(sampling, stops, frozenset(given), guide)
+
+    @cached_property
+    def schemas(self) -> Schemas:
+        return Schemas(self._reader.need_tokenizer(), self._reader.vocabulary, self._end_ids)
 
     def _known(self, ids: Any) -> tuple[int, ...]:
         """An id that the model cannot produce can neither end a text nor need banning."""

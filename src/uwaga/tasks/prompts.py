@@ -61,7 +61,7 @@ class Reader:
     def prompt(self, prompt: Any, target: bool = False) -> list[int]:
         """From text or ids. `target` is for a text that the decoder of an encoder-decoder would write."""
         if isinstance(prompt, str):
-            self._check_characters(len(prompt))
+            self.check_characters(len(prompt))
             tokenizer = self.need_tokenizer()
             ids = tokenizer.encode(prompt, target) if prompt else []
             if target or tokenizer.unknown_id in ids:
@@ -89,7 +89,7 @@ class Reader:
         ):
             raise UwagaError("tools must be a list of JSON schemas, each a dict")
         try:
-            self._check_characters(sum(map(len, strings_in([messages, tools]))))
+            self.check_characters(sum(map(len, strings_in([messages, tools]))))
         except RecursionError:
             raise UwagaError("the messages or tools are nested too deeply") from None
         return self._fitting(self.need_tokenizer().encode_chat(messages, tools))
@@ -97,7 +97,7 @@ class Reader:
     def token(self, name: str, token: object) -> int:
         return whole(name, token, 0, self.vocabulary - 1)
 
-    def _check_characters(self, count: int) -> None:
+    def check_characters(self, count: int) -> None:
         if count > self.context * LONGEST_TOKEN:
             raise UwagaError(f"the prompt has {count:,} characters, but the model's context is {self.context:,} tokens")
 

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from uwaga.engine import Engine
+from uwaga.errors import UwagaError
 from uwaga.tasks.languages import Pair, choose_pair, short_code, stated_pairs
 from uwaga.tasks.options import Defaults, Options
 from uwaga.tasks.prompts import Reader
@@ -50,5 +51,7 @@ class TextToText:
         return rewriter.each(given, partial(summary, rewriter), "Summarising")
 
     def _rewriter(self, settings: Mapping[str, Any], options: Options, marks: tuple[int, ...] = ()) -> Rewriter:
+        if options.get("schema") is not None:
+            raise UwagaError("a schema is for generate, chat and stream; leave it out")
         settled = self._defaults.for_task(settings).settle(options, None)
         return Rewriter(self._engine, self._reader, settled, str(settings.get("prefix") or ""), marks)

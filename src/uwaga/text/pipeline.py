@@ -1,5 +1,6 @@
 """A tokenizer on the tokenizers library. The pipeline in tokenizer.json decides, whatever class other files name."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
@@ -15,6 +16,9 @@ from uwaga.text.words import Split
 
 NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token", "cls_token", "mask_token")
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
+UNSEEN = [*range(33), *range(127, 161), 173]  # bytes that GPT-2 writes as the letters from 256 on
+BYTE_OF = {chr(256 + UNSEEN.index(byte) if byte in UNSEEN else byte): byte for byte in range(256)}
+LONG_TEXT = 1 << 14  # characters
 
 
 class PipelineTokenizer(Tokenizer):
@@ -83,6 +87,15 @@ class PipelineTokenizer(Tokenizer):
     def spell(self, ids: Sequence[int]) -> str:
         return str(self._pipeline.decode(ids, skip_special_tokens=False))
 
+    def piece(self, token: int) -> bytes:
+        """Part of a character is stored as <0xC3>, or with a letter for each byte."""
+        piece, stored = super().piece(token), self._pipeline.id_to_token(token)
+        if "\ufffd".encode() not in piece:
+            return piece
+        if re.fullmatch("<0x[0-9A-F]{2}>", stored):
+            return bytes.fromhex(stored[3:5])
+        return bytes(map(BYTE_OF.__getitem__, stored)) if BYTE_OF.keys() >= set(stored) else piece
+
     def controls_among(self, texts: Iterable[str]) -> frozenset[int]:
         return self.control_ids.intersection(self._pipeline.token_to_id(unicode(text)) for text in texts)
 
@@ -109,7 +122,9 @@ class PipelineTokenizer(Tokenizer):
         return not self._marks.isdisjoint(ids) or (self.unknown_id in ids and self._unknown in text.lower())
 
     def _encode(self, text: str, framed: bool) -> list[int]:
-        return list(self._pipeline.encode(unicode(text), add_special_tokens=framed).ids)
+        if len(unicode(text)) > LONG_TEXT:  # this call lets other threads run meanwhile
+            return list(self._pipeline.encode_batch_fast([text], add_special_tokens=framed)[0].ids)
+        return list(self._pipeline.encode(text, add_special_tokens=framed).ids)
 
     @cached_property
     def _template(self) -> ChatTemplate:

@@ -57,10 +57,14 @@ class TextStream:
 
     def _release(self, new: str) -> str:
         text = self._held + new
-        if found := [at for stop in self.stops if (at := text.find(stop)) >= 0]:
-            self.stopped, self._held = True, ""
-            return text[: min(found)]
-        starts = (at for at in range(len(text)) if any(stop.startswith(text[at:]) for stop in self.stops))
-        cut = next(starts, len(text))
-        self._held = text[cut:]
+        cut, self.stopped = first_of(self.stops, text)
+        self._held = "" if self.stopped else text[cut:]
         return text[:cut]
+
+
+def first_of(strings: Sequence[str], text: str) -> tuple[int, bool]:
+    """Where the first of them starts, and whether it is whole. If none is, where one may yet start."""
+    if found := [at for string in strings if (at := text.find(string)) >= 0]:
+        return min(found), True
+    starts = (at for at in range(len(text)) if any(string.startswith(text[at:]) for string in strings))
+    return next(starts, len(text)), False

@@ -55,6 +55,14 @@ class Tokenizer(ABC):
         """The text of ids that are known to be sound, without control tokens."""
         return self.spell([token for token in ids if token not in self.control_ids])
 
+    def piece(self, token: int) -> bytes:
+        """What a token adds in the middle of a text, where it keeps its leading space."""
+        return self.spell([token, token])[len(self.spell([token])) :].encode()
+
+    @property
+    def chats(self) -> bool:
+        return False
+
     def tidy(self, text: str) -> str:
         """A finished text as people write it: T5 learnt from summaries that have a space before each full stop."""
         return SPARE_SPACE.sub("", text) if self.spaced_punctuation else text

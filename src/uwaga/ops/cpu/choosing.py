@@ -13,6 +13,8 @@ from uwaga.ops.cpu.memory import Arena, Array
 from uwaga.ops.cpu.target import PANEL
 from uwaga.ops.runner import MAX_RANKED, Choice, Draw
 
+BIAS_OF = np.array([-math.inf, 0], np.float32)  # a token that is not allowed, and one that is
+
 
 class Chooser:
     def __init__(self, logits: Array, outputs: Extent, config: Config, threads: int) -> None:
@@ -23,6 +25,7 @@ class Chooser:
             biased=arena.zeros(np.int32, outputs.most, config.vocabulary),
             biases=arena.zeros(np.float32, outputs.most, config.vocabulary),
         )
+        self._tokens = np.arange(config.vocabulary, dtype=np.int32)
         self._choices = arena.zeros(np.float64, outputs.most, 2)
         self._rankings = arena.zeros(np.float32, outputs.most, 3 * MAX_RANKED)
         self.launch = Launch(
@@ -38,12 +41,15 @@ class Chooser:
     def describe(self, draws: Sequence[Draw]) -> None:
         settings: list[float] = []
         for index, draw in enumerate(draws):
-            temperature, top_k, top_p, min_p, uniform, penalty, penalised, bias, forced, ranked, renormalised = draw
-            settings += temperature, top_k, top_p, min_p, uniform, penalty, len(penalised), len(bias)
+            penalised, bias, forced, ranked, renormalised, allowed = draw[6:]
+            settings += *draw[:6], len(penalised), len(bias if allowed is None else allowed)
             settings += -1 if forced is None else forced, ranked, renormalised
             if penalised:
                 self._draws.penalised[index, : len(penalised)] = penalised
-            if bias:
+            if allowed is not None:  # a bias on every token
+                self._draws.biased[index], self._draws.biases[index] = self._tokens, BIAS_OF.take(allowed)
+                self._draws.biases[index, list(bias)] += list(bias.values())
+            elif bias:
                 self._draws.biased[index, : len(bias)] = list(bias)
                 self._draws.biases[index, : len(bias)] = list(bias.values())
         self._draws.settings.reshape(-1)[: len(settings)] = settings

@@ -47,7 +47,7 @@ def choose(logits: Tensor, draws: Sequence[Draw]) -> list[Choice]:
             groups[_forced].append(row)
         elif draw.ranked:
             groups[_ranked].append(row)
-        elif draw.temperature or draw.penalised or draw.bias:
+        elif draw.temperature or draw.penalised or draw.bias or draw.allowed is not None:
             groups[_sampled].append(row)
     found = []
     for way, rows in groups.items():
@@ -106,6 +106,9 @@ def _adjusted(scores: Tensor, draws: Sequence[Draw]) -> Tensor:
     if any(draw.bias for draw in draws):
         rows, tokens = _places([list(draw.bias) for draw in draws], scores)
         scores[rows, tokens] += _sent([each for draw in draws for each in draw.bias.values()], np.float32, scores)
+    if masks := {row: ~draw.allowed for row, draw in enumerate(draws) if draw.allowed is not None}:
+        rows = _sent([*masks], np.int64, scores)
+        scores[rows] = scores[rows].masked_fill(_sent([*masks.values()], bool, scores), -math.inf)
     return scores
 
 

@@ -1,0 +1,14 @@
+"""What one request, and all of them together, may ask for. docs/server.md lists these."""
+
+BODY_BYTES = 8 << 20
+INPUTS = 2048  # of a task
+TEXTS = 256  # prompts times n
+SAMPLES = 128
+RIVALS = 20
+TOOLS = 128
+LABELS = 256
+MESSAGES = 8192
+QUEUE = 512  # requests under way for one model, unless told otherwise
+TASK_THREADS = 32  # for each model; further tasks wait for one
+STALL = 60.0  # seconds that a client may take to send or to read its next bytes
+DRAIN = 30  # seconds that requests have to finish in, after a signal

@@ -1,0 +1,101 @@
+"""Which tokens keep a text on its way to JSON of a given schema. llguidance does the parsing."""
+
+import copy
+import json
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from uwaga.errors import UwagaError
+from uwaga.text.pipeline import PipelineTokenizer
+from uwaga.text.tokenizer import Tokenizer
+
+if TYPE_CHECKING:
+    from llguidance import LLMatcher
+
+MAX_DEPTH, MAX_CHARACTERS = 64, 1 << 18
+
+
+class Guide(Protocol):
+    """Follows one text."""
+
+    @property
+    def allowed(self) -> NDArray[np.bool_] | None:
+        """For each token, whether it may come next. None allows all."""
+
+    def push(self, token: int) -> bool:
+        """Takes the next token, and says whether the text is complete."""
+
+    def fork(self) -> Self: ...
+
+
+class SchemaGuide:
+    def __init__(self, matcher: "LLMatcher", size: int) -> None:
+        self._matcher, self._size = matcher, size
+        self.allowed = self._next()
+
+    def push(self, token: int) -> bool:
+        self._matcher.consume_token(token)
+        self.allowed = self._next()
+        return self._matcher.is_stopped()
+
+    def fork(self) -> Self:
+        twin = copy.copy(self)
+        twin._matcher = self._matcher.deep_copy()
+        return twin
+
+    def _next(self) -> NDArray[np.bool_]:
+        allowed = np.frombuffer(self._matcher.compute_logit_bias(), np.uint8)[: self._size] > 0
+        if self._matcher.is_error() or not allowed.any():
+            reason = self._matcher.get_error().partition("\n")[0]
+            if not reason or reason.startswith("NoExtension"):
+                reason = "no token of this model's vocabulary can come next"
+            raise UwagaError(f"the schema cannot be followed: {reason:.300}")
+        return allowed
+
+
+class Schemas:
+    """Compiles schemas for one vocabulary, which takes a moment to index."""
+
+    def __init__(self, tokenizer: Tokenizer, size: int, end_ids: Collection[int]) -> None:
+        from llguidance import LLTokenizer
+
+        if not isinstance(tokenizer, PipelineTokenizer) or not end_ids:
+            raise UwagaError("a schema needs a model with a tokenizer.json and an end token; choose another model")
+        try:
+            self._tokens = LLTokenizer(tokenizer.portable()[0].to_str(), max(size, tokenizer.size), sorted(end_ids))
+        except ValueError as error:
+            raise UwagaError(f"a schema needs a tokenizer that spells bytes, unlike this model's: {error}") from None
+        self._size = size
+
+    def guide(self, schema: object) -> SchemaGuide:
+        """Spacing is fixed, since a model that may write blanks can do so for ever."""
+        from llguidance import LLMatcher, LLParserLimits
+
+        try:
+            grammar = LLMatcher.grammar_from_json_schema(
+                _written(schema), {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+            )
+        except (TypeError, ValueError) as error:
+            raise UwagaError(f"the schema is not valid JSON: {error}") from None
+        limits = LLParserLimits(verbose_errors=False)
+        return SchemaGuide(LLMatcher(self._tokens, grammar, log_level=0, limits=limits), self._size)
+
+
+def _written(schema: object) -> str:
+    if not isinstance(schema, Mapping):
+        raise UwagaError(f"schema must be a JSON schema as a dict, not {type(schema).__name__}")
+    if _deeper(schema, MAX_DEPTH):
+        raise UwagaError(f"the schema is nested more than {MAX_DEPTH} deep; move its parts to $defs")
+    if len(text := json.dumps(dict(schema), allow_nan=False)) > MAX_CHARACTERS:
+        raise UwagaError(f"the schema has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}")
+    return text
+
+
+def _deeper(value: object, levels: int) -> bool:
+    if not isinstance(value, Mapping | list | tuple):
+        return False
+    parts = value.values() if isinstance(value, Mapping) else value
+    return not levels or any(_deeper(each, levels - 1) for each in parts)
