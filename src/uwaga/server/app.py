@@ -12,7 +12,6 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel
 from starlette.exceptions import HTTPException
 
-from uwaga import __version__
 from uwaga.errors import UwagaError
 from uwaga.server import chat, completions, replies, tasks
 from uwaga.server.catalogue import Catalogue
@@ -38,7 +37,7 @@ class Failure(BaseModel):
 def create_app(catalogue: Catalogue, access: Access) -> FastAPI:
     app = FastAPIOffline(
         title="uwaga",
-        version=__version__,
+        version="1",
         redoc_url=None,
         static_url=ASSETS,
         swagger_ui_parameters={"validatorUrl": None},  # or the page would call an outside service

@@ -131,7 +131,10 @@ async def rerank(body: RerankBody, errand: Current) -> Response:
 @router.post("/classify", response_model=Results[list[Label]])
 async def classify(body: ClassifyBody, errand: Current) -> Response:
     """Each input's labels, best first."""
-    model, options = errand.begin(body.model, "classify").model, (body.labels, body.top, body.multi_label, body.template)
+    model, options = (
+        errand.begin(body.model, "classify").model,
+        (body.labels, body.top, body.multi_label, body.template),
+    )
     return await _results(errand, lambda: model.classify(_inputs(errand, body.input), *options))
 
 
