@@ -17,6 +17,8 @@ from benchmarks import (
     recurrent,
     rewriting,
     seeded,
+    serving,
+    soak,
     training,
     understanding,
 )
@@ -66,6 +68,7 @@ FILES = {  # what each suite reads from the data folder
     **{suite: [] for suite in (*RECURRENT, *TRAINING, "long-context", "train-steps")},
     "start-up": [],
     "sharing": [],
+    **{suite: [serving.FILE] for suite in ("serve", "serve-alone", "soak")},
     **{suite: ["ntrex/news.en", "ntrex/news.de"] for suite in TRANSLATORS},
     "summarize-int8": ["news-summaries/articles.jsonl"],
     "agreement": ["ntrex/news.en"],
@@ -81,8 +84,9 @@ FILES = {  # what each suite reads from the data folder
 parser = argparse.ArgumentParser(description="Times uwaga against its peers. Run nothing else meanwhile.")
 parser.add_argument("data", type=Path, help="a folder that holds the data sets that docs/speed.md names")
 parser.add_argument("--only", action="append", choices=FILES)
-parser.add_argument("--rounds", type=int, help="by default 2 for text to text and serving recurrent models, else 5")
+parser.add_argument("--rounds", type=int, help="by default 2 for text to text, recurrent models and serve, else 5")
 parser.add_argument("--search", action="store_true", help="also translate and summarise at half and twice each batch")
+parser.add_argument("--requests", type=int, help="in the soak, or the most in a round of serve and serve-alone")
 learners = parser.add_argument_group(
     "learn-* and train-varied", "The learn-* suites take hours, and run only if named."
 )
@@ -92,7 +96,7 @@ learners.add_argument("--epochs", type=float, help="the length of learn-wnut")
 learners.add_argument("--rows", type=int, help="the first so many rows, in learn-dolly and train-varied")
 learners.add_argument("--peer-pass", type=int, metavar="ROWS", help="Trainer accumulates a batch from passes so small")
 arguments, threads = parser.parse_args(), machine.threads()
-chosen = arguments.only or [suite for suite in FILES if not suite.startswith("learn-")]
+chosen = arguments.only or [suite for suite in FILES if not suite.startswith(("learn-", "serve-alone"))]
 suites = {suite: [arguments.data / name for name in FILES[suite]] for suite in chosen}
 if missing := [file for files in suites.values() for file in files if not file.exists()]:
     parser.error(f"there is no {missing[0]}; see docs/speed.md")
@@ -110,6 +114,10 @@ for suite, files in suites.items():
         processes.start_up(rounds)
     elif suite == "sharing":
         processes.sharing(threads, rounds)
+    elif suite == "soak":
+        soak.soak(*texts, threads, arguments.requests)
+    elif suite in ("serve", "serve-alone"):
+        serving.compare(*texts, threads, long_rounds, arguments.requests, peer=suite == "serve")
     elif suite in TRAINING:
         recurrent.training(*TRAINING[suite], threads, rounds)
     elif suite == "train-steps":

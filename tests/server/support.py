@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import socket
 import threading
 import time
 from contextlib import contextmanager
@@ -18,7 +19,8 @@ PATIENCE = 60  # seconds, after which a test that would hang fails
 
 
 class Site:
-    def __init__(self, port, catalogue=None):
+    def __init__(self, port, catalogue=None, handlers=()):
+        self.handlers = handlers  # of the requests whose replies are not yet sent
         self.port, self.catalogue, self.url = port, catalogue, f"http://127.0.0.1:{port}"
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0, timeout=PATIENCE)
 
@@ -58,14 +60,16 @@ def answer(connection):
 
 
 @contextmanager
-def serving(models, queue=512, **access):
+def serving(models, queue=512, buffer=None, **access):
     catalogue, ready = Catalogue(models, queue), threading.Event()
     server = Server(create_app(catalogue, Access(**access)), ready.set)
     with listen("127.0.0.1", 0, False) as listener:
+        if buffer:
+            listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, buffer)
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         assert ready.wait(PATIENCE)
-        site = Site(listener.getsockname()[1], catalogue)
+        site = Site(listener.getsockname()[1], catalogue, server.server_state.tasks)
         try:
             yield site
         finally:

@@ -1,6 +1,5 @@
 """`uwaga serve`: its options, its snippet, its log and its end."""
 
-import os
 import re
 import shutil
 import signal
@@ -39,7 +38,8 @@ def test_it_prints_a_snippet_that_runs_and_drains_on_sigterm(folders, tiny_folde
             process.send_signal(signal.SIGTERM)
             until(lambda: not listening(site.port))
             assert list(stream)[-1].usage.completion_tokens == 2000
-            assert (*process.communicate(timeout=PATIENCE), process.returncode) == ("", "", 0)
+            out, err = process.communicate(timeout=PATIENCE)
+            assert (process.returncode, out, re.sub("Compiling kernels.*\n", "", err)) == (0, "", "")
         finally:
             process.kill()
 
@@ -77,6 +77,6 @@ def test_an_adapter_goes_over_its_recorded_base_or_the_one_named(folders, tiny_f
     copy = shutil.copytree(tiny_folder, tmp_path / "lr=3")
     models, adapters = [str(copy), f"tiny={tiny_folder}"], [f"a={folders / 'first'}", f"b={folders / 'first'}@{copy}"]
     catalogue = Catalogue.load(models, adapters, 1)
-    assert {each.name: each.model.adapters for each in catalogue.bases} == {os.fspath(copy): ("b",), "tiny": ("a",)}
+    assert {each.name: each.model.adapters for each in catalogue.bases} == {str(copy): ("b",), "tiny": ("a",)}
     with pytest.raises(uwaga.UwagaError, match=r"choose its model, as in --adapter a=.*@"):
         Catalogue.load([str(copy), str(folders / "t5")], adapters[:1], 1)

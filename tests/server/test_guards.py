@@ -138,17 +138,33 @@ def test_a_client_that_hangs_up_frees_its_pages_within_a_step(site, route, body,
     assert not [each for each in caplog.records if each.levelname == "ERROR"]
 
 
-def test_a_client_that_stops_reading_holds_up_nobody(tiny, monkeypatch):
-    body = json.dumps({**TEXT, "n": 128, "max_tokens": 100, "stream": True, "logprobs": 20}).encode()
+def not_reading(site):
+    """A socket whose long reply is not being read."""
+    body = json.dumps({**TEXT, "n": 8, "stream": True, "logprobs": 20}).encode()
     head = b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
-    with serving({"tiny": tiny}, queue=1) as site, socket.socket() as stalled:
-        stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1024)
-        stalled.connect(("127.0.0.1", site.port))
-        stalled.sendall(head + b"Content-Length: %d\r\n\r\n" % len(body) + body)
+    stalled = socket.socket()
+    stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+    stalled.connect(("127.0.0.1", site.port))
+    stalled.sendall(head + b"Connection: close\r\nContent-Length: %d\r\n\r\n" % len(body) + body)
+    return stalled
+
+
+def test_a_client_that_stops_reading_holds_up_nobody(tiny):
+    with serving({"tiny": tiny}, queue=1, buffer=4096) as site, not_reading(site) as stalled:
         until(lambda: site.metrics("tiny").get("tokens_per_second_count"))
         assert site.metrics("tiny")["pages_in_use"] == 0
         assert text_of(site.open("/v1/completions", TEXT)) == expected(tiny)
-        monkeypatch.setattr(limits, "STALL", 0.05)
+        until(lambda: len(site.handlers) == 1)
+        with stalled.makefile("rb") as late:
+            assert late.read().count(b"data: ") == 8 * 150 + 1
+
+
+def test_a_client_that_stalls_for_long_is_dropped(tiny, monkeypatch):
+    monkeypatch.setattr(limits, "STALL", 0.1)
+    with serving({"tiny": tiny}, buffer=4096) as site, not_reading(site) as stalled, stalled.makefile("rb") as late:
+        assert b"200" in late.readline()
+        until(lambda: not site.handlers)
+        assert b"[DONE]" not in late.read()
         assert site.ask("/v1/completions", b"{", {"Content-Length": "9"})[0] == 408
 
 

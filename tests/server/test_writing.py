@@ -226,7 +226,7 @@ def test_a_call_and_its_result_go_back_through_the_template(site):
     ],
 )
 def test_a_forced_or_strict_call_follows_its_parameters(site, choice, said):
-    tools = [TOOL, *LOOSE] if isinstance(choice, dict) else [TOOL]
+    tools = [openai.pydantic_function_tool(Pet), TOOL] if isinstance(choice, dict) else [TOOL]
     with saying(site["agent"], said):
         got = site.client.chat.completions.parse(model="agent", messages=HELLO, tools=tools, tool_choice=choice, seed=1)
     assert isinstance(got.choices[0].message.tool_calls[0].function.parsed_arguments, Home)

@@ -36,7 +36,8 @@ SCHEMA = {"type": "object", "properties": FIELDS, "required": [*FIELDS], "additi
     ("family", "tokenizer"), [("llama", piece_tokenizer), ("mamba", byte_tokenizer), ("bart", byte_tokenizer)]
 )
 def test_every_sample_follows_the_schema(tmp_path, family, tokenizer):
-    save_with_tokenizer((encoder_decoder if family == "bart" else reference)(family), tmp_path, tokenizer())
+    network = encoder_decoder(family, eos_token_id=263) if family == "bart" else reference(family)
+    save_with_tokenizer(network, tmp_path, tokenizer())
     edit_json(tmp_path / "generation_config.json", num_beams=2, no_repeat_ngram_size=1, min_length=150)
     model = uwaga.load(tmp_path)
     for each in (model.generate("Once", schema=SCHEMA), *model.generate("Once", schema=SCHEMA, n=12, seed=0)):

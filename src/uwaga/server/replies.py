@@ -64,13 +64,13 @@ def _refused(error: Exception) -> Refused:
 
 
 def _invalid(faults: Sequence[Mapping[str, Any]]) -> Refused:
-    """Of a field that may have several forms, the fault that lies deepest is in the form that was meant."""
+    """Of a field that may have several forms, the one that was meant has the right type, or gets furthest."""
     if faults[0]["type"] == "json_invalid":
         return Refused(f"the body is not JSON: {faults[0]['ctx']['error']} at character {faults[0]['loc'][1]}")
     if len(faults[0]["loc"]) == 1:
         return Refused(NOT_AN_OBJECT)
     own = [each for each in faults if each["loc"][1] == faults[0]["loc"][1]]
-    fault = max(own, key=lambda each: (len(each["loc"]), not each["type"].endswith("_type")))
+    fault = max(own, key=lambda each: (not each["type"].endswith("_type"), len(each["loc"])))
     field, *path = fault["loc"][1:]
     forms = ("str", "int", "float", "bool")  # pydantic names the forms of a union as if they were fields
     steps = (f"[{at}]" if isinstance(at, int) else f".{at}" for at in path if at not in forms and "[" not in str(at))
