@@ -19,7 +19,8 @@ from benchmarks.report import table
 from benchmarks.servers import PATIENCE, events, uwaga_serve
 from benchmarks.serving import prompts_in
 
-REQUESTS, CLIENTS, DISTINCT, CACHE = 10_000, 64, 400, 1024
+REQUESTS, CLIENTS, DISTINCT, CACHE = 10_000, 64, 400, 768
+LENGTHS = (4, 8, 8, 16, 16, 32, 128)  # the long ones outgrow the page that each is admitted with to spare
 FLAT = 0.05  # the most that memory may grow by, after the first fifth of the run
 FIELDS = {"topic": {"type": "string", "maxLength": 20}, "easy": {"type": "boolean"}}
 SCHEMA = {"type": "object", "properties": FIELDS, "required": [*FIELDS], "additionalProperties": False}
@@ -27,10 +28,10 @@ CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
 
 
 def _good(chance, prompt):
-    sampled = {"seed": chance.randrange(1000), "max_tokens": chance.randint(4, 48), "stream": chance.random() < 0.5}
+    sampled = {"seed": chance.randrange(1000), "max_tokens": chance.choice(LENGTHS), "stream": chance.random() < 0.5}
     sampled |= {"model": chance.choice(["chat", "adapted"]), "n": chance.choice([1, 1, 1, 2])}
     chat = {**sampled, "messages": [{"role": "user", "content": prompt}], "logprobs": True}
-    text = {**sampled, "prompt": prompt, "logprobs": 2}
+    text = {**sampled, "prompt": prompt, "logprobs": 2, "ignore_eos": True}
     return chance.choice(
         [
             (CHAT, chat),

@@ -168,6 +168,15 @@ def test_a_client_that_stalls_for_long_is_dropped(tiny, monkeypatch):
         assert site.ask("/v1/completions", b"{", {"Content-Length": "9"})[0] == 408
 
 
+def test_a_request_that_outlasts_the_drain_is_told_and_cancelled(tiny, monkeypatch):
+    monkeypatch.setattr(limits, "DRAIN", 0.01)
+    with held(tiny) as stopped, serving({"tiny": tiny}) as site:
+        connection = site.open("/v1/completions", TEXT)
+        until(stopped.is_set)
+        (sequence,) = tiny.engine.scheduler.running
+    assert (answer(connection)[0], sequence.future.cancelled()) == (503, True)
+
+
 def test_a_full_queue_refuses_at_once_and_other_models_go_on(site):
     with serving({name: site[name] for name in ("tiny", "mamba")}, queue=2) as small:
         with held(site["tiny"]):

@@ -74,8 +74,9 @@ class Guard:
             await self._while_wanted(scope, await _body(headers, receive), receive, send_in_time)
         except ClientDisconnect:
             pass
-        except Exception as error:
-            response = failure(error)
+        except (Exception, asyncio.CancelledError) as error:  # the second is uvicorn's, when it will wait no longer
+            stopped = Refused("the server stopped before it could answer; ask again", status=503)
+            response = failure(error if isinstance(error, Exception) else stopped)
             if not started:
                 await response(scope, receive, send_in_time)
 

@@ -16,7 +16,7 @@ from uwaga.errors import UwagaError
 log = logging.getLogger("uwaga.server")
 
 Json = dict[str, Any]
-KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error", 500: "server_error"}
+KINDS = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}}
 NOT_AN_OBJECT = "the body must be a JSON object, sent with Content-Type: application/json"
 
@@ -38,7 +38,7 @@ def event(content: object) -> bytes:
 def failure(error: Exception) -> Response:
     """Non-ASCII is escaped, since a message may quote text that is not valid Unicode."""
     refused = _refused(error)
-    kind = KINDS.get(refused.status, "invalid_request_error")
+    kind = KINDS.get(refused.status, "invalid_request_error" if refused.status < 500 else "server_error")
     content = {"error": {"message": str(refused), "type": kind, "param": refused.param, "code": refused.code}}
     headers = getattr(error, "headers", None) or HEADERS.get(refused.status)
     return Response(json.dumps(content), refused.status, headers, "application/json")

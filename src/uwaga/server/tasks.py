@@ -98,7 +98,7 @@ class Relevance(BaseModel):
 async def embeddings(body: EmbedBody, errand: Current) -> Response:
     """A vector for each input, as OpenAI gives them."""
     served = errand.begin(body.model, "embed")
-    if not isinstance(body.input[:1], str) and not isinstance(body.input[0], str):
+    if isinstance(body.input, list) and not isinstance(body.input[0], str):
         raise Refused("input must be text, since ids from a client's own tokenizer would give wrong vectors", "input")
 
     def work() -> Response:

@@ -67,7 +67,7 @@ class Schemas:
         try:
             self._tokens = LLTokenizer(tokenizer.portable()[0].to_str(), max(size, tokenizer.size), sorted(end_ids))
         except ValueError as error:
-            raise UwagaError(f"a schema needs a tokenizer that spells bytes, unlike this model's: {error}") from None
+            raise UwagaError("a schema needs a tokenizer that can spell any byte; choose another model") from error
         self._size = size
 
     def guide(self, schema: object) -> SchemaGuide:
