@@ -134,7 +134,10 @@ def gguf(source, kind):
 def llama_server():
     """llama.cpp's own server, built from the same source for this processor, without its web page. It needs cmake."""
     (source,) = PEERS.glob("source/*/vendor/llama.cpp")
-    build, unwanted = PEERS / "llama-server", ("BUILD_UI", "USE_PREBUILT_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES")
+    build, unwanted = (
+        PEERS / "llama-server",
+        ("BUILD_UI", "USE_PREBUILT_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES"),
+    )
     if not (program := build / "bin/llama-server").exists():
         options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", *(f"-DLLAMA_{each}=OFF" for each in unwanted)]
         _run("cmake", "-S", source, "-B", build, *options)

@@ -36,7 +36,10 @@ def _good(chance, prompt):
         [
             (CHAT, chat),
             (CHAT, {**chat, "temperature": 0, "frequency_penalty": 0.5, "stop": ["\n\n"]}),
-            (CHAT, {**chat, "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": SCHEMA}}}),
+            (
+                CHAT,
+                {**chat, "response_format": {"type": "json_schema", "json_schema": {"name": "x", "schema": SCHEMA}}},
+            ),
             (TEXT, text),
             (TEXT, {**text, "echo": True}),
             (TEXT, {**text, "model": "t5"}),

@@ -44,7 +44,9 @@ class Site:
         return content
 
     def metrics(self, model):
-        samples = (each for family in text_string_to_metric_families(self.ask("/metrics")[1]) for each in family.samples)
+        samples = (
+            each for family in text_string_to_metric_families(self.ask("/metrics")[1]) for each in family.samples
+        )
         return {each.name.removeprefix("uwaga_"): each.value for each in samples if each.labels == {"model": model}}
 
 

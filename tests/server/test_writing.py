@@ -66,7 +66,9 @@ def test_unset_options_follow_the_checkpoint_and_then_openai(site):
 
 
 def test_without_a_template_only_an_encoder_decoder_chats(site):
-    got = site.client.chat.completions.create(model="t5", messages=HELLO * 2, temperature=0, max_tokens=9, logprobs=True)
+    got = site.client.chat.completions.create(
+        model="t5", messages=HELLO * 2, temperature=0, max_tokens=9, logprobs=True
+    )
     want = site["t5"].generate("Hello\n\nHello", max_tokens=9)
     assert [each.logprob for each in got.choices[0].logprobs.content] == want.logprobs
     with pytest.raises(openai.BadRequestError, match="no chat template; give it a prompt at /v1/completions"):
