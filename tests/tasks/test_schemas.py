@@ -73,6 +73,8 @@ def test_streams_numbers_cuts_and_the_command_line(tiny, tiny_folder, tmp_path):
         ({"schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
         ({"schema": {"$ref": "#"}}, "no token"),
         ({"schema": {"title": "a" * 300_000}}, "over the limit"),
+        ({"schema": {"required": [*map(str, range(10_000))]}}, "10,000 values"),
+        ({"schema": {"minProperties": 1, "allOf": [{"properties": FIELDS}] * 43}}, "at most 128 properties"),
         ({"schema": {}, "beams": 2}, "with beams"),
         ({"schema": {}, "min_tokens": 2}, "with min_tokens"),
     ],
@@ -80,6 +82,11 @@ def test_streams_numbers_cuts_and_the_command_line(tiny, tiny_folder, tmp_path):
 def test_what_cannot_be_followed_is_refused(tiny, options, message):
     with pytest.raises(uwaga.UwagaError, match=message):
         tiny.generate("Hi", **options)
+
+
+def test_a_long_chain_of_references_does_not_overflow_the_stack(tiny):
+    links = {str(at): {"$ref": f"#/$defs/{at + 1}"} for at in range(4990)}
+    assert tiny.generate("Hi", schema={"$ref": "#/$defs/0", "$defs": {**links, "4990": {"const": 7}}}).text == "7"
 
 
 def test_a_tokenizer_or_a_task_that_cannot_take_one_says_so(tmp_path):

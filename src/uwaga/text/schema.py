@@ -2,7 +2,11 @@
 
 import copy
 import json
-from collections.abc import Collection, Mapping
+import threading
+from collections.abc import Callable, Collection, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from itertools import islice
 from typing import TYPE_CHECKING, Protocol, Self
 
 import numpy as np
@@ -15,7 +19,11 @@ from uwaga.text.tokenizer import Tokenizer
 if TYPE_CHECKING:
     from llguidance import LLMatcher
 
-MAX_DEPTH, MAX_CHARACTERS = 64, 1 << 18
+MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS = 64, 10_000, 1 << 18
+MAX_COUNTED = 128  # properties, where their number is bounded: llguidance then takes cubic time over them
+STACK_BYTES = 250 << 20  # enough for MAX_VALUES levels; only the part that is used takes memory
+
+_resizing = threading.Lock()  # the size of new threads' stacks is the whole process's
 
 
 class Guide(Protocol):
@@ -81,21 +89,40 @@ class Schemas:
         except (TypeError, ValueError) as error:
             raise UwagaError(f"the schema is not valid JSON: {error}") from None
         limits = LLParserLimits(verbose_errors=False)
-        return SchemaGuide(LLMatcher(self._tokens, grammar, log_level=0, limits=limits), self._size)
+        matcher = partial(LLMatcher, self._tokens, grammar, log_level=0, limits=limits)
+        return _with_deep_stack(lambda: SchemaGuide(matcher(), self._size))
+
+
+def _with_deep_stack(work: Callable[[], SchemaGuide]) -> SchemaGuide:
+    """llguidance recurses through each $ref, and a stack that overflows ends the process."""
+    with ThreadPoolExecutor(1, "uwaga-schema") as thread:
+        with _resizing:
+            usual = threading.stack_size(STACK_BYTES)
+            try:
+                done = thread.submit(work)
+            finally:
+                threading.stack_size(usual)
+        return done.result()
 
 
 def _written(schema: object) -> str:
     if not isinstance(schema, Mapping):
         raise UwagaError(f"schema must be a JSON schema as a dict, not {type(schema).__name__}")
-    if _deeper(schema, MAX_DEPTH):
-        raise UwagaError(f"the schema is nested more than {MAX_DEPTH} deep; move its parts to $defs")
+    if len(values := list(islice(_values(schema, MAX_DEPTH), MAX_VALUES + 1))) > MAX_VALUES:
+        raise UwagaError(f"the schema is over the limit of {MAX_VALUES:,} values; move repeated parts to $defs")
+    objects = [each for each in values if isinstance(each, Mapping)]
+    named = sum(len(fields) for each in objects if isinstance(fields := each.get("properties"), Mapping))
+    if named > MAX_COUNTED and any("minProperties" in each or "maxProperties" in each for each in objects):
+        raise UwagaError(f"with minProperties or maxProperties, a schema may name at most {MAX_COUNTED} properties")
     if len(text := json.dumps(dict(schema), allow_nan=False)) > MAX_CHARACTERS:
         raise UwagaError(f"the schema has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}")
     return text
 
 
-def _deeper(value: object, levels: int) -> bool:
-    if not isinstance(value, Mapping | list | tuple):
-        return False
-    parts = value.values() if isinstance(value, Mapping) else value
-    return not levels or any(_deeper(each, levels - 1) for each in parts)
+def _values(value: object, levels: int) -> Iterator[object]:
+    yield value
+    if isinstance(value, Mapping | list | tuple):
+        if not levels:
+            raise UwagaError(f"the schema is nested more than {MAX_DEPTH} deep; move its parts to $defs")
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _values(each, levels - 1)
