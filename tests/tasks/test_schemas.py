@@ -71,6 +71,7 @@ def test_streams_numbers_cuts_and_the_command_line(tiny, tiny_folder, tmp_path):
         ({"schema": {"const": {1}}}, "not valid JSON"),
         ({"schema": {"type": "thing"}}, "Invalid type"),
         ({"schema": {"type": "array", "uniqueItems": True}}, "uniqueItems"),
+        ({"schema": {"type": "array", "uniqueItems": True, "x-guidance": {"lenient": True}}}, "x-guidance"),
         ({"schema": {"$ref": "#"}}, "no token"),
         ({"schema": {"title": "a" * 300_000}}, "over the limit"),
         ({"schema": {"required": [*map(str, range(10_000))]}}, "10,000 values"),

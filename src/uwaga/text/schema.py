@@ -108,6 +108,8 @@ def _with_deep_stack(work: Callable[[], SchemaGuide]) -> SchemaGuide:
 def _written(schema: object) -> str:
     if not isinstance(schema, Mapping):
         raise UwagaError(f"schema must be a JSON schema as a dict, not {type(schema).__name__}")
+    if "x-guidance" in schema:  # llguidance's own options, which can turn keywords off and change the punctuation
+        raise UwagaError("the schema's x-guidance is not supported; leave it out")
     if len(values := list(islice(_values(schema, MAX_DEPTH), MAX_VALUES + 1))) > MAX_VALUES:
         raise UwagaError(f"the schema is over the limit of {MAX_VALUES:,} values; move repeated parts to $defs")
     objects = [each for each in values if isinstance(each, Mapping)]
