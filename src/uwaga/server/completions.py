@@ -11,7 +11,7 @@ from uwaga.engine import Scoring, Written
 from uwaga.server import limits
 from uwaga.server.bodies import CompletionBody
 from uwaga.server.errands import Current, Errand
-from uwaga.server.replies import Json, Refused
+from uwaga.server.replies import Json, Refused, check_scores
 from uwaga.server.writing import Kind, Run, schema_of, settle, spelt
 from uwaga.tasks.generation import Prompt
 from uwaga.tasks.prompts import is_many, one_or_many
@@ -90,6 +90,8 @@ def _prepare(errand: Errand, body: CompletionBody, given: list[Any]) -> tuple[li
     settled = settle(errand, body, body.logprobs or 0, {"max_tokens": most, "schema": schema_of(body)})
     read = generator.reader.prompt
     prompts: list[list[int]] = one_or_many(given, read, list) if given[1:] else [read(given[0])]
+    if body.echo:
+        check_scores(sum(map(len, prompts)) * body.n * (1 + (body.logprobs or 0)), "echo")
     return prompts, Run(errand, [Prompt(ids) for ids in prompts], settled, 0 if body.max_tokens == 0 else body.n)
 
 

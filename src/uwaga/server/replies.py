@@ -12,6 +12,7 @@ from pydantic_core import to_json
 from starlette.exceptions import HTTPException
 
 from uwaga.errors import UwagaError
+from uwaga.server import limits
 
 log = logging.getLogger("uwaga.server")
 
@@ -25,6 +26,12 @@ class Refused(UwagaError):
     def __init__(self, message: str, param: str | None = None, status: int = 400, code: str | None = None) -> None:
         super().__init__(message)
         self.param, self.status, self.code = param, status, code
+
+
+def check_scores(count: int, param: str) -> None:
+    """A small request can ask for a reply too large to hold."""
+    if count > limits.SCORES:
+        raise Refused(f"{param} asks for {count:,} entries, over the limit of {limits.SCORES:,}; ask in parts", param)
 
 
 def reply(content: object) -> Response:

@@ -13,7 +13,8 @@ from uwaga.results import Label, Span
 from uwaga.server import limits
 from uwaga.server.bodies import Body, Many, Unused
 from uwaga.server.errands import Current, Errand
-from uwaga.server.replies import Json, Refused, reply
+from uwaga.server.replies import Json, Refused, check_scores, reply
+from uwaga.tasks.filling import MASK
 from uwaga.tasks.modules import unit
 from uwaga.tasks.options import Options
 
@@ -52,7 +53,7 @@ class ClassifyBody(Body):
     labels: Many[str] | None = Field(None, max_length=limits.LABELS, description="Your own, for zero-shot.")
     top: Top = None
     multi_label: bool | None = None
-    template: str | None = None
+    template: str | None = Field(None, max_length=limits.TEMPLATE)
 
 
 class FillBody(Texts):
@@ -148,8 +149,10 @@ async def tag(body: Texts, errand: Current) -> Response:
 @router.post("/fill", response_model=Results[list[Label] | list[list[Label]]])
 async def fill(body: FillBody, errand: Current) -> Response:
     """The likeliest words for each text's [MASK], or a list of them for each of its masks."""
-    model = errand.begin(body.model, "fill").model
-    return await _results(errand, partial(model.fill, _inputs(errand, body.input), body.top))
+    model, texts = errand.begin(body.model, "fill").model, _inputs(errand, body.input)
+    masks = {MASK, getattr(model.tokenizer, "mask", None) or MASK}
+    check_scores(body.top * sum(text.count(mask) for text in texts for mask in masks), "top")
+    return await _results(errand, partial(model.fill, texts, body.top))
 
 
 @router.post("/answer", response_model=Results[Span])
