@@ -12,7 +12,7 @@ import pytest
 import uwaga
 from tests.server.support import HELLO, answer, held, serving, until
 from tests.support import CONTEXT, VOCABULARY, random_ids
-from uwaga.server import Access, limits
+from uwaga.server import Access, limits, writing
 
 TEXT = {"model": "tiny", "prompt": "Hi", "temperature": 0, "ignore_eos": True, "max_tokens": 150}
 CHAT = {"model": "tiny", "messages": HELLO}
@@ -165,6 +165,24 @@ def test_a_client_that_stops_reading_holds_up_nobody(tiny):
         until(lambda: len(site.handlers) == 1)
         with stalled.makefile("rb") as late:
             assert late.read().count(b"data: ") == 8 * 150 + 1
+
+
+@pytest.mark.parametrize(
+    ("more", "burst"), [({"echo": True, "max_tokens": 0}, 256), ({"max_tokens": 3}, 0)], ids=["echo", "backlog"]
+)
+def test_others_are_answered_while_a_long_piece_of_a_stream_is_made(site, monkeypatch, more, burst):
+    tokenizer, statuses, body = site["tiny"].tokenizer, [], {**TEXT, **more, "stream": True, "logprobs": 0}
+    piece, want = tokenizer.piece, site.post("completions", **body)
+
+    def asking(token):
+        statuses.append(site.ask("/health")[0])
+        return piece(token)
+
+    monkeypatch.setattr(writing, "BURST", burst)
+    monkeypatch.setattr(tokenizer, "piece", asking)
+    got = site.post("completions", **body)
+    assert [each["choices"] for each in got[:-1]] == [each["choices"] for each in want[:-1]]
+    assert set(statuses) == {200}
 
 
 def test_a_client_that_stalls_for_long_is_dropped(tiny, monkeypatch):

@@ -81,7 +81,7 @@ async def completions(body: CompletionBody, errand: Current) -> Response:
             offset = 0 if echo else len(prompt if isinstance(prompt, str) else tokenizer.words(ids))
             yield from (Text(tokenizer, body, echo, offset) for _ in range(body.n))
 
-    return await run.answer(body, KIND, await errand.call(lambda: list(choices())))
+    return await run.answer(body, KIND, await errand.call(lambda: list(choices())), body.echo)
 
 
 def _prepare(errand: Errand, body: CompletionBody, given: list[Any]) -> tuple[list[list[int]], Run]:

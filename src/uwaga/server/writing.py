@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, Protocol
 
 from fastapi import Response
@@ -20,6 +21,7 @@ from uwaga.tasks.generation import Prompt
 from uwaga.tasks.options import Options, Settled
 
 PACE = 0.02  # seconds between a stream's writes. Each takes a core from the kernels, so quick tokens share one
+BURST = 256  # tokens in one write. More, or an echo, are put into events off the loop, which serves everybody
 
 
 class Choice(Protocol):
@@ -73,7 +75,7 @@ class Run:
             for number, prompt in enumerate(prompts if count else ())
         ]
 
-    async def answer(self, body: Writing, kind: Kind, choices: Sequence[Choice]) -> Response:
+    async def answer(self, body: Writing, kind: Kind, choices: Sequence[Choice], echo: bool = False) -> Response:
         errand, self._loop = self._errand, asyncio.get_running_loop()
         sequences = [each for group in self._groups for each in group]
         errand.watch(sequences)
@@ -82,7 +84,8 @@ class Run:
         self._groups = []  # they refer back to this, and would wait for the garbage collector
         head = {"id": f"{kind.id}-{secrets.token_hex(12)}", "created": int(time.time()), **errand.remarks()}
         if body.stream:
-            events = self._events({**head, "object": kind.chunk}, choices, finished, body.stream_options.include_usage)
+            usage = body.stream_options.include_usage
+            events = self._events({**head, "object": kind.chunk}, choices, finished, usage, echo)
             headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
             return StreamingResponse(events, headers=headers, media_type="text/event-stream")
         if error := await finished:
@@ -121,19 +124,20 @@ class Run:
         return reply({**head, "choices": whole, "usage": self._usage()})
 
     async def _events(
-        self, head: Json, choices: Sequence[Choice], finished: asyncio.Task[Exception | None], usage: bool
+        self, head: Json, choices: Sequence[Choice], finished: asyncio.Task[Exception | None], usage: bool, echo: bool
     ) -> AsyncIterator[bytes]:
         head = {**head, "usage": None} if usage else head
-        chunks, last = [(at, each) for at, choice in enumerate(choices) for each in choice.opening()], False
+        first, last = True, False
         while not last:
             self._asleep = True
             if not self._unread and not finished.done():
                 await self._news.wait()
             self._news.clear()
             self._asleep, last = False, finished.done()
-            for at, token in [self._unread.popleft() for _ in range(len(self._unread))]:
-                chunks += ((at, each) for each in choices[at].chunks(token))
-            data, chunks = b"".join(event({**head, "choices": [{"index": at, **each}]}) for at, each in chunks), []
+            tokens = [self._unread.popleft() for _ in range(len(self._unread))]
+            work = partial(_as_events, head, choices, first, tokens)
+            data = await self._errand.call(work) if len(tokens) > BURST or (first and echo) else work()
+            first = False
             if data:
                 yield data
                 if not last:  # every stream waits for the same moment
@@ -149,6 +153,12 @@ class Run:
 
     def _seconds(self) -> float:
         return time.perf_counter() - self._errand.started
+
+
+def _as_events(head: Json, choices: Sequence[Choice], first: bool, tokens: list[tuple[int, Written]]) -> bytes:
+    opening = ((at, each) for at, choice in enumerate(choices if first else ()) for each in choice.opening())
+    chunks = chain(opening, ((at, each) for at, token in tokens for each in choices[at].chunks(token)))
+    return b"".join(event({**head, "choices": [{"index": at, **each}]}) for at, each in chunks)
 
 
 def spelt(piece: bytes) -> str:
