@@ -1,10 +1,12 @@
 """A text's own tokens, the frame around them, and its words."""
 
 from itertools import pairwise
+from unittest.mock import Mock
 
 import pytest
 
 from tests.tasks.encoders import PIPELINES, SENTENCES
+from uwaga.text import literal
 from uwaga.text.pipeline import PipelineTokenizer
 
 
@@ -39,6 +41,19 @@ def test_only_the_masks_between_parts_count(pair):
     assert [ids[at] for at in masks] == [theirs.token_to_id(ours.mask)] * 2
     ids, masks = ours.split_masked(["[SEP] </s> The ", " left"])
     assert [at for at, token in enumerate(ids) if token in ours.control_ids] == masks != []
+
+
+def test_a_long_text_gives_the_same_through_the_call_that_lets_other_threads_run(pair, monkeypatch):
+    ours, text = pair[0], f"{SENTENCES[0]} [SEP] </s> 東 harbour"
+
+    def read():
+        return ours.split([text])[0].ids, ours.split([text], True), ours.encode_literal(text), ours.split_masked([text])
+
+    want = read()
+    monkeypatch.setattr(literal, "LONG_TEXT", 0)
+    for owner in (ours._literal, ours):
+        owner._pipeline = Mock(wraps=owner._pipeline, **{"encode.side_effect": AssertionError})
+    assert read() == want
 
 
 def test_words(pair):

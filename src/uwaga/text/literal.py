@@ -8,6 +8,17 @@ from typing import Any
 
 import tokenizers
 
+LONG_TEXT = 1 << 14  # characters
+
+
+def encode_one(
+    pipeline: tokenizers.Tokenizer, text: str, framed: bool = False, places: bool = False
+) -> tokenizers.Encoding:
+    """Only a batch lets other threads run meanwhile, but a short text is not worth waking the library's own for."""
+    if len(text) <= LONG_TEXT:
+        return pipeline.encode(text, add_special_tokens=framed)
+    return (pipeline.encode_batch if places else pipeline.encode_batch_fast)([text], add_special_tokens=framed)[0]
+
 
 class LiteralEncoder:
     """Works on a copy of the tokenizer that knows each control token only by an alias that nobody can guess.
@@ -41,18 +52,16 @@ class LiteralEncoder:
         self._contents = {at: token.content for at, token in control.items()}
 
     def encode_plain(self, text: str) -> tokenizers.Encoding:
-        return self._pipeline.encode(text)
+        return encode_one(self._pipeline, text, framed=True, places=True)
 
     def split(self, text: str) -> tokenizers.Encoding:
-        return self._pipeline.encode(text, add_special_tokens=False)
+        return encode_one(self._pipeline, text, places=True)
 
     def encode(self, render: Callable[[Any], str], content: Any) -> list[int]:
         masked = _change_strings(content, lambda text: self._control.sub(lambda found: self._masks[found[0]], text))
         aliased = self._control.sub(lambda found: self._aliases[found[0]], render(masked))
         prompt = self._mask.sub(lambda found: self._contents[int(found[1])], aliased)
-        return [
-            self._real_ids.get(token, token) for token in self._pipeline.encode(prompt, add_special_tokens=False).ids
-        ]
+        return [self._real_ids.get(token, token) for token in encode_one(self._pipeline, prompt).ids]
 
 
 def strings_in(value: Any) -> Iterator[str]:

@@ -9,7 +9,7 @@ import tokenizers
 
 from uwaga.errors import UwagaError
 from uwaga.text.frame import Frame
-from uwaga.text.literal import LiteralEncoder, strings_in
+from uwaga.text.literal import LiteralEncoder, encode_one, strings_in
 from uwaga.text.template import ChatTemplate, Message, checked_messages
 from uwaga.text.tokenizer import NO_CHAT, Encoded, Tokenizer, content, unicode
 from uwaga.text.words import Split
@@ -18,7 +18,6 @@ NAMED_TOKENS = ("bos_token", "eos_token", "unk_token", "pad_token", "sep_token",
 TOKEN_FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 UNSEEN = [*range(33), *range(127, 161), 173]  # bytes that GPT-2 writes as the letters from 256 on
 BYTE_OF = {chr(256 + UNSEEN.index(byte) if byte in UNSEEN else byte): byte for byte in range(256)}
-LONG_TEXT = 1 << 14  # characters
 
 
 class PipelineTokenizer(Tokenizer):
@@ -54,10 +53,9 @@ class PipelineTokenizer(Tokenizer):
     def split(self, texts: list[str], places: bool = False) -> list[Split]:
         """Each valid text's own tokens, with none added and no control token. `places` costs time, so is on request."""
         encode = self._pipeline.encode_batch if places else self._pipeline.encode_batch_fast
-        alone = len(texts) == 1  # which is not worth waking the library's threads for
         encodings = (
-            [self._pipeline.encode(texts[0], add_special_tokens=False)]
-            if alone
+            [encode_one(self._pipeline, texts[0], places=places)]
+            if len(texts) == 1
             else encode(texts, add_special_tokens=False)
         )
         splits = []
@@ -122,9 +120,7 @@ class PipelineTokenizer(Tokenizer):
         return not self._marks.isdisjoint(ids) or (self.unknown_id in ids and self._unknown in text.lower())
 
     def _encode(self, text: str, framed: bool) -> list[int]:
-        if len(unicode(text)) > LONG_TEXT:  # this call lets other threads run meanwhile
-            return list(self._pipeline.encode_batch_fast([text], add_special_tokens=framed)[0].ids)
-        return list(self._pipeline.encode(text, add_special_tokens=framed).ids)
+        return list(encode_one(self._pipeline, unicode(text), framed).ids)
 
     @cached_property
     def _template(self) -> ChatTemplate:
