@@ -19,8 +19,10 @@ PATIENCE = 60  # seconds, after which a test that would hang fails
 
 
 class Site:
-    def __init__(self, port, catalogue=None, handlers=()):
-        self.handlers = handlers  # of the requests whose replies are not yet sent
+    def __init__(self, port, catalogue=None, server=None):
+        if server:  # its handlers are of the requests whose replies are not yet sent
+            self.server, state = server, server.server_state
+            self.handlers, self.connections = state.tasks, state.connections
         self.port, self.catalogue, self.url = port, catalogue, f"http://127.0.0.1:{port}"
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="none", max_retries=0, timeout=PATIENCE)
 
@@ -71,7 +73,7 @@ def serving(models, queue=512, buffer=None, **access):
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
         assert ready.wait(PATIENCE)
-        site = Site(listener.getsockname()[1], catalogue, server.server_state.tasks)
+        site = Site(listener.getsockname()[1], catalogue, server)
         try:
             yield site
         finally:

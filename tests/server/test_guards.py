@@ -10,9 +10,9 @@ import openai
 import pytest
 
 import uwaga
-from tests.server.support import HELLO, answer, held, serving, until
+from tests.server.support import HELLO, PATIENCE, answer, held, serving, until
 from tests.support import CONTEXT, VOCABULARY, random_ids
-from uwaga.server import Access, limits, writing
+from uwaga.server import Access, limits, listening, writing
 
 TEXT = {"model": "tiny", "prompt": "Hi", "temperature": 0, "ignore_eos": True, "max_tokens": 150}
 CHAT = {"model": "tiny", "messages": HELLO}
@@ -146,9 +146,9 @@ def test_a_client_that_hangs_up_frees_its_pages_within_a_step(site, route, body,
     assert not [each for each in caplog.records if each.levelname == "ERROR"]
 
 
-def not_reading(site):
+def not_reading(site, stream=True):
     """A socket whose long reply is not being read."""
-    body = json.dumps({**TEXT, "n": 8, "stream": True, "logprobs": 20}).encode()
+    body = json.dumps({**TEXT, "n": 8, "stream": stream, "logprobs": 20}).encode()
     head = b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     stalled = socket.socket()
     stalled.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
@@ -185,13 +185,35 @@ def test_others_are_answered_while_a_long_piece_of_a_stream_is_made(site, monkey
     assert set(statuses) == {200}
 
 
-def test_a_client_that_stalls_for_long_is_dropped(tiny, monkeypatch):
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_stalls_for_long_is_dropped(tiny, monkeypatch, stream):
     monkeypatch.setattr(limits, "STALL", 0.1)
-    with serving({"tiny": tiny}, buffer=4096) as site, not_reading(site) as stalled, stalled.makefile("rb") as late:
-        assert b"200" in late.readline()
-        until(lambda: not site.handlers)
-        assert b"[DONE]" not in late.read()
+    with serving({"tiny": tiny}, buffer=4096) as site, not_reading(site, stream) as stalled:
+        assert b"200" in stalled.recv(12)
+        until(lambda: not site.handlers and not site.connections)
+        with stalled.makefile("rb") as late:
+            assert not re.search(rb"\[DONE\]|total_tokens", late.read())
         assert site.ask("/v1/completions", b"{", {"Content-Length": "9"})[0] == 408
+
+
+def test_headers_that_never_end_are_cut_off(site):
+    with socket.create_connection(("127.0.0.1", site.port), PATIENCE) as endless:
+        endless.sendall(b"GET /health HTTP/1.1\r\nCookie: ".ljust(limits.HEAD_BYTES + 1, b"a"))
+        assert endless.recv(12) == b"HTTP/1.1 400"
+    assert site.ask("/health", headers={"Cookie": "a" * (limits.HEAD_BYTES // 2)})[0] == 200
+
+
+@pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\n"])
+def test_a_silent_connection_is_closed_but_not_one_that_waits_for_its_reply(tiny, monkeypatch, sent):
+    monkeypatch.setattr(listening, "KEEP_ALIVE", 0.5)
+    with serving({"tiny": tiny}) as site:
+        with held(tiny) as stopped:
+            waiting = site.open("/v1/completions", TEXT)
+            until(stopped.is_set)
+            with socket.create_connection(("127.0.0.1", site.port), PATIENCE) as silent:
+                silent.sendall(sent)
+                assert silent.recv(1) == b""
+        assert text_of(waiting) == expected(tiny)
 
 
 def test_a_request_that_outlasts_the_drain_is_told_and_cancelled(tiny, monkeypatch):

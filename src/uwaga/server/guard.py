@@ -58,27 +58,23 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         started = False
 
-        async def send_in_time(message: Message) -> None:
+        async def send_counted(message: Message) -> None:
             nonlocal started
             if not started:
                 started = True
                 self._count(message["status"])
-            try:
-                async with asyncio.timeout(limits.STALL):
-                    await send(message)
-            except TimeoutError:
-                raise ClientDisconnect from None
+            await send(message)
 
         try:
             self._access.check(scope["path"], headers := Headers(scope=scope))
-            await self._while_wanted(scope, await _body(headers, receive), receive, send_in_time)
+            await self._while_wanted(scope, await _body(headers, receive), receive, send_counted)
         except ClientDisconnect:
             pass
         except (Exception, asyncio.CancelledError) as error:  # the second is uvicorn's, when it will wait no longer
             stopped = Refused("the server stopped before it could answer; ask again", status=503)
             response = failure(error if isinstance(error, Exception) else stopped)
             if not started:
-                await response(scope, receive, send_in_time)
+                await response(scope, receive, send_counted)
 
     async def _while_wanted(self, scope: Scope, body: bytes, receive: Receive, send: Send) -> None:
         """Once the body is read, the only message that can come is that the client has gone."""

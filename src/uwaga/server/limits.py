@@ -1,6 +1,7 @@
 """What one request, and all of them together, may ask for. docs/server.md lists these."""
 
 BODY_BYTES = 8 << 20
+HEAD_BYTES = 64 << 10  # that are kept while waiting for the rest of the headers
 INPUTS = 2048  # of a task
 TEXTS = 256  # prompts times n
 SAMPLES = 128

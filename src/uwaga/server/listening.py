@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import math
 import socket
 from collections.abc import Callable
 from contextlib import suppress
@@ -10,6 +11,7 @@ from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from uwaga.errors import UwagaError
 from uwaga.server import limits
@@ -37,6 +39,56 @@ def is_loopback(address: str) -> bool:
     return ipaddress.ip_address(address).is_loopback
 
 
+class Connection(HttpToolsProtocol):
+    """uvicorn's own takes headers of any size, waits for them for ever, and keeps a reply that nobody reads."""
+
+    _head = 0  # bytes since the last complete headers, or the last piece of a body
+    _stall: asyncio.TimerHandle | None = None
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        transport.set_write_buffer_limits(0)  # so that writing pauses whenever a byte is left unsent
+        self._await_request()
+
+    def data_received(self, data: bytes | memoryview) -> None:
+        self._head += len(data)
+        super().data_received(data)
+        if self.transport.is_closing():
+            return
+        if self._head > limits.HEAD_BYTES:
+            self.send_400_response(f"the headers are over the limit of {limits.HEAD_BYTES:,} bytes")
+        elif not self.cycle or self.cycle.response_complete:
+            self._await_request()
+
+    def on_headers_complete(self) -> None:
+        self._head = 0
+        super().on_headers_complete()
+
+    def on_body(self, body: bytes) -> None:
+        self._head = 0
+        super().on_body(body)
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._await_reader(math.inf)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        if self._stall:
+            self._stall.cancel()
+
+    def _await_request(self) -> None:
+        self._unset_keepalive_if_required()
+        self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
+
+    def _await_reader(self, before: float) -> None:
+        """Closing would wait until all was read."""
+        if (unsent := self.transport.get_write_buffer_size()) >= before:
+            self.transport.abort()
+        elif unsent:
+            self._stall = self.loop.call_later(limits.STALL, self._await_reader, unsent)
+
+
 class Server(uvicorn.Server):
     """uvicorn's own looks for a signal ten times a second. This one sleeps until it comes."""
 
@@ -44,6 +96,7 @@ class Server(uvicorn.Server):
         super().__init__(
             uvicorn.Config(
                 app,
+                http=Connection,
                 lifespan="off",
                 ws="none",
                 log_level="warning",
