@@ -1,5 +1,6 @@
 """Bad requests, limits, access, and clients that leave or stall."""
 
+import asyncio
 import json
 import re
 import socket
@@ -223,6 +224,21 @@ def test_a_request_that_outlasts_the_drain_is_told_and_cancelled(tiny, monkeypat
         until(stopped.is_set)
         (sequence,) = tiny.engine.scheduler.running
     assert (answer(connection)[0], sequence.future.cancelled()) == (503, True)
+
+
+def test_a_second_signal_ends_the_drain(tiny, monkeypatch):
+    async def as_from_python_3_12(_):
+        while site.connections:
+            await asyncio.sleep(0.01)
+
+    monkeypatch.setattr(asyncio.Server, "wait_closed", as_from_python_3_12)
+    monkeypatch.setattr(limits, "DRAIN", 2 * PATIENCE)
+    with held(tiny) as stopped, serving({"tiny": tiny}) as site:
+        connection = site.open("/v1/completions", TEXT)
+        until(stopped.is_set)
+        for _ in range(2):
+            site.server.handle_exit(0, None)
+        assert answer(connection)[0] == 503
 
 
 def test_a_full_queue_refuses_at_once_and_other_models_go_on(site):

@@ -110,7 +110,14 @@ class Server(uvicorn.Server):
 
     async def main_loop(self) -> None:
         signalled = asyncio.Event()
-        self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, signalled.set)
+
+        def wake() -> None:
+            signalled.set()
+            if self.force_exit:  # from Python 3.12 on, uvicorn would still wait for their connections
+                for task in self.server_state.tasks:
+                    task.cancel()
+
+        self._wake = partial(asyncio.get_running_loop().call_soon_threadsafe, wake)
         self._ready()
         if not self.should_exit:
             await signalled.wait()
