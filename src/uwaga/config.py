@@ -150,6 +150,8 @@ class HeadConfig:
     kind: HeadKind
     outputs: int
     activation: Activation | None = None  # of a layer before the last, if there is one
+    bias: bool = True
+    last: bool = False  # whether a text is classified by its last row, which in a decoder alone has seen it all
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from uwaga.checkpoint.hub import locate
 from uwaga.checkpoint.tensors import TensorFile
 from uwaga.errors import UwagaError, real, whole
 from uwaga.families import Settings, family_of
+from uwaga.families.heads import stem_of
 
 log = logging.getLogger("uwaga")
 
@@ -107,7 +108,7 @@ class AdapterFolder:
     def _implied(self, base: Settings) -> Settings:
         values, mapping = dict(base.values), self._options.get("auto_mapping")
         if ending := CLASSES.get(str(self._options.get("task_type"))):
-            values["architectures"] = [re.sub(r"(For[A-Z].*|Model)$", ending, family_of(base).architecture)]
+            values["architectures"] = [stem_of(family_of(base).architecture) + ending]
         elif self.whole and isinstance(mapping, dict) and mapping.get("base_model_class"):
             values["architectures"] = [mapping["base_model_class"]]
         family = family_of(Settings(values))

@@ -1,6 +1,5 @@
 """A checkpoint made ready for another task: with other settings and side files, and perhaps a new head."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -12,6 +11,7 @@ from uwaga.checkpoint.fresh import drawn
 from uwaga.checkpoint.reading import Checkpoint
 from uwaga.errors import UwagaError
 from uwaga.families import Settings, family_of
+from uwaga.families.heads import stem_of
 from uwaga.nn import outline
 
 OUTPUT = ("head.weight", "head_bias")
@@ -19,7 +19,7 @@ OUTPUT = ("head.weight", "head_bias")
 
 def with_head(source: Checkpoint, ending: str) -> str | None:
     """The name of the family's class that ends so, as in ForMaskedLM, if it has one. Model is the one with no head."""
-    name = re.sub(r"(For[A-Z]\w*|Model)$", "", source.family.architecture) + ending
+    name = stem_of(source.family.architecture) + ending
     with suppress(UwagaError):
         if family_of(Settings({**source.settings.values, "architectures": [name]})).architecture == name:
             return name
@@ -56,11 +56,12 @@ class Refit(Checkpoint):
         held = {base._name(name): name for name, _ in base.outline.named_parameters()}
         self._kept = {name: held.get(self._name(name)) for name, _ in self.outline.named_parameters()}
         lacking = (name for name, own in self._kept.items() if own is None and self._name(name) not in self._spare)
-        self.new = frozenset((*lacking, *OUTPUT * relabelled))
+        self._drawn = frozenset((*lacking, *OUTPUT * relabelled)).intersection(self._kept)
+        self.new: frozenset[str] = self._drawn.union(base.new & self._kept.keys() if isinstance(base, Refit) else ())
         self.replaced = base.replaced.intersection(self._kept)
 
     def blocks(self, parameter: str) -> Iterator[Tensor]:
-        if parameter in self.new:
+        if parameter in self._drawn:
             return iter([drawn(self.outline, parameter, self._seed)])
         if own := self._kept[parameter]:
             return self._base.blocks(own)

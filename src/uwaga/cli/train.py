@@ -9,7 +9,7 @@ from uwaga.cli.common import importing, show
 from uwaga.cli.options import MODEL_HELP, Group, Json, Reading, Revision, SourceLanguage, TargetLanguage
 
 FILES = "FILE [FILE]"
-TASKS = "causal, masked, denoise, electra, contrastive, seq2seq, chat, classify or tag"
+TASKS = "causal, masked, denoise, electra, contrastive, seq2seq, chat, classify, tag, reward, dpo, ppo or grpo"
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,21 @@ class Learning(Group):
 
 
 @dataclass(frozen=True)
+class Aligning(Group):
+    reward: Annotated[
+        str | None, Option(help="For ppo and grpo: a reward model, a classifier as MODEL:LABEL, or FILE.py:FUNCTION.")
+    ] = None
+    kl: Annotated[float | None, Option(help="How closely dpo, ppo and grpo keep to the starting model.")] = None
+    max_tokens: Annotated[int | None, Option(help="The most tokens in a reply of ppo or grpo.")] = None
+    temperature: Annotated[float | None, Option(help="Of those replies. By default, 1.")] = None
+    samples: Annotated[int | None, Option(help="The replies to each prompt: 1 in ppo, and 8 in grpo.")] = None
+    minibatches: Annotated[int | None, Option(help="The updates that a step's replies are divided among.")] = None
+    reuse: Annotated[int | None, Option(help="How many times each reply is learned from.")] = None
+    pretrain: Annotated[str | None, Option(metavar="FILE", help="Text whose loss ppo mixes into its own.")] = None
+    pretrain_weight: Annotated[float | None, Option(help="Of that loss. By default, 1.")] = None
+
+
+@dataclass(frozen=True)
 class Running(Group):
     device: Annotated[str, Option(help="cpu, cuda, or auto for a GPU where there is one.")] = "cpu"
     precision: Annotated[str, Option(help="float32, bfloat16, or auto for the faster on this processor.")] = "auto"
@@ -75,6 +90,7 @@ def train(
     starting: Starting,
     lessons: Lessons,
     learning: Learning,
+    aligning: Aligning,
     running: Running,
     reading: Reading,
     as_json: Json = False,
@@ -82,7 +98,7 @@ def train(
     """Train a preset from scratch, or fine-tune a model, fully or with LoRA. Unset options follow the task."""
     from uwaga.training.options import checked
 
-    groups = (starting, lessons, learning, running, reading)
+    groups = (starting, lessons, learning, aligning, running, reading)
     options = checked(data=data, out=out, **{name: value for group in groups for name, value in vars(group).items()})
     with importing():
         from uwaga.training.running import run

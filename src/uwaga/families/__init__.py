@@ -29,6 +29,7 @@ from uwaga.families import (
     vit,
 )
 from uwaga.families.family import Family, Settings
+from uwaga.families.heads import classifying
 
 FAMILIES: dict[str, Family | Callable[[Settings], Family]] = {  # a function, where the tensors depend on the settings
     "albert": albert.ALBERT,
@@ -65,7 +66,9 @@ def family_of(settings: Settings) -> Family:
     family = FAMILIES.get(str(settings.get("model_type"))) or settings.refuse("model_type", ", ".join(FAMILIES))
     if settings.get("quantization_config"):
         settings.refuse("quantization_config", 'float weights, which the precision "int8" quantises as they load')
-    return family if isinstance(family, Family) else family(settings)
+    family = family if isinstance(family, Family) else family(settings)
+    writes = family.architecture.endswith(("ForCausalLM", "LMHeadModel")) or family is own.OWN
+    return classifying(family, settings) if writes else family
 
 
 __all__ = ["FAMILIES", "Family", "Settings", "family_of"]

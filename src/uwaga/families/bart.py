@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 from uwaga.config import AttentionConfig, Config, FeedForwardConfig, LearnedPositions
-from uwaga.errors import whole
 from uwaga.families.family import MAX_LAYERS, Family, Settings
-from uwaga.families.heads import Head
+from uwaga.families.heads import POOLED, classifying
 
 
 def stack(settings: Settings, side: str) -> Config:
@@ -64,18 +63,7 @@ BART = Family(
     ignored=r"(en|de)coder\.version",
     generation={"decoder_start_token_id": 2, "eos_token_id": 2},
 )
-CLASSIFIER = Head("classify", "classification_head.out_proj", "classification_head.dense", "tanh")
-
-
-def _classifier(settings: Settings) -> Config:
-    settings, body = Settings({"_num_labels": 3, **settings.values}), config(settings)
-    start = whole(
-        "config.json's decoder_start_token_id", settings.get("decoder_start_token_id", 2), 0, body.vocabulary - 1
-    )
-    return replace(CLASSIFIER.config(settings, body), generates=False, start=start)
 
 
 def bart(settings: Settings) -> Family:
-    if (name := settings.architecture(BART.architecture)) == "BartForSequenceClassification":
-        return replace(BART, architecture=name, config=_classifier, outside=CLASSIFIER.names(tied=False))
-    return BART
+    return classifying(BART, settings, POOLED, _num_labels=3)

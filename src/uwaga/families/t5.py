@@ -5,6 +5,7 @@ from dataclasses import replace
 from uwaga.config import AttentionConfig, Config, FeedForwardConfig, NormConfig, RelativePositions
 from uwaga.errors import whole
 from uwaga.families.family import MAX_LAYERS, Family, Settings
+from uwaga.families.heads import POOLED, classifying
 
 MT5_DEFAULTS = {"vocab_size": 250112, "d_ff": 1024, "num_layers": 8, "num_heads": 6, "feed_forward_proj": "gated-gelu"}
 
@@ -71,7 +72,7 @@ def _modules(gated: bool) -> dict[str, str | tuple[str, ...]]:
     return modules
 
 
-def t5(settings: Settings) -> Family:
+def _writer(settings: Settings) -> Family:
     return Family(
         architecture="T5ForConditionalGeneration",
         config=_config,
@@ -83,9 +84,18 @@ def t5(settings: Settings) -> Family:
     )
 
 
+def _headed(writer: Family, settings: Settings) -> Family:
+    family = classifying(writer, settings, POOLED)
+    return writer if family is writer else replace(family, prefix="transformer.")
+
+
+def t5(settings: Settings) -> Family:
+    return _headed(_writer(settings), settings)
+
+
 def mt5(settings: Settings) -> Family:
     def config(settings: Settings) -> Config:
         return replace(_config(Settings({**MT5_DEFAULTS, **settings.values})), logit_scale=1.0)
 
-    family = t5(Settings({**MT5_DEFAULTS, **settings.values}))
-    return replace(family, architecture="MT5ForConditionalGeneration", config=config)
+    family = _writer(Settings({**MT5_DEFAULTS, **settings.values}))
+    return _headed(replace(family, architecture="MT5ForConditionalGeneration", config=config), settings)

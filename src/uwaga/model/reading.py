@@ -105,7 +105,7 @@ class Reading(Base):
         *,
         on_error: OnError = None,
     ) -> Any:
-        """`Label`s for a text, a pair of texts or an image, best first.
+        """`Label`s for a text, a pair of texts or an image, best first. A reward model also takes a list of messages.
 
         labels: your own, for a model of entailment, which is asked about each in `template`: "This example is {}."
         multi_label: whether each label is judged by itself; by default as the checkpoint says.

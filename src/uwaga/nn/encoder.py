@@ -24,7 +24,7 @@ class Encoder(Stack):
             self.transform = Linear(width, inner, bias=True, exact=True) if head.activation else None
             self.transform_norm = Norm(inner, config.norm) if fills else nn.Identity()
             self.head = None if fills and config.tied else Linear(inner, head.outputs)
-            self.head_bias = nn.Parameter(torch.zeros(head.outputs))
+            self.head_bias = nn.Parameter(torch.zeros(head.outputs)) if head.bias else None
 
     def logits(self, batch: Batch) -> Tensor:
         exact = self.config.head is not None and self.config.head.kind != "fill"

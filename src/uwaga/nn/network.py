@@ -48,14 +48,20 @@ class Network(Stack):
 
     def cross_entropy(self, batch: Batch, targets: Tensor, smoothing: float = 0.0) -> Tensor:
         """Summed over the batch's outputs, each of which also bears the load-balancing loss."""
-        batch, scale = replace(batch, routes=[]), self.config.logit_scale
-        x = self.hidden(batch)
-        bias: Tensor | None = self.head_bias
-        x, bias = (x, bias) if scale == 1 else (x * scale, None if bias is None else bias * scale)
-        loss = ops.cross_entropy(x, (self.head or self.embedding).weight, bias, targets, smoothing)
+        batch = replace(batch, routes=[])
+        loss = ops.cross_entropy(*self._scaled_head(self.hidden(batch)), targets, smoothing)
         if batch.routes and (experts := self.config.experts):
             loss = loss + len(targets) * experts.balance * imbalance(torch.cat(batch.routes), experts.chosen)
         return loss
+
+    def logprobs(self, hidden: Tensor, targets: Tensor, temperature: float = 1.0) -> Tensor:
+        """Of one token for each row that `hidden` gave."""
+        return ops.logprobs(*self._scaled_head(hidden, temperature), targets)
+
+    def _scaled_head(self, x: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor, Tensor | None]:
+        """The input, the matrix and the bias of the product that gives the logits."""
+        scale, weight, bias = self.config.logit_scale / temperature, (self.head or self.embedding).weight, self.head_bias
+        return (x, weight, bias) if scale == 1 else (x * scale, weight, None if bias is None else bias * scale)
 
     def _packed(self, ids: Texts, target: Texts | None) -> Batch:
         if (target is None) != (self.encoder is None):

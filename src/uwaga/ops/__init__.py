@@ -12,6 +12,7 @@ from uwaga.ops.forms import (
     embed,
     gather,
     linear,
+    logprobs,
     norm,
     recall,
     regroup,
@@ -24,6 +25,6 @@ from uwaga.ops.recurrences import average, blend, convolve, lstm, scan
 __all__ = [
     "Batch", "Bias", "Buckets", "Grouping", "KeyValues", "Recurrent", "Segment", "Windows",
     "activate", "add", "align", "attend", "attend_windows", "average", "blend", "convolve", "cross_entropy",
-    "dispatch", "embed", "gather", "linear", "lstm", "norm", "recall",
+    "dispatch", "embed", "gather", "linear", "logprobs", "lstm", "norm", "recall",
     "regroup", "remember", "rotate", "scan", "sinusoids",
 ]  # fmt: skip

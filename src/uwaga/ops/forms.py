@@ -97,6 +97,12 @@ def cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tenso
 
 
 @op
+def logprobs(x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+    """Of each row's target, under the logits that a head gives."""
+    return -functional.cross_entropy(functional.linear(x, weight, bias).float(), targets, reduction="none")
+
+
+@op
 def norm(x: Tensor, gain: Tensor, shift: Tensor | None, eps: float, centre: bool) -> Tensor:
     """LayerNorm over the last dimension; without `centre`, RMSNorm."""
     y = x.float()

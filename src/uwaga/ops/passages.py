@@ -45,19 +45,19 @@ class Layout(NamedTuple):
 
 def laid_out(passages: Sequence[Passage], config: Config, output: Output) -> Layout:
     layout, first, page = Layout([], [], [], [], []), 0, 0
-    classifies = output == "head" and config.head is not None and config.head.kind == "classify"
+    head = config.head if output == "head" else None
     for tokens, types, rows, _ in passages:
         if config.image:
             tokens, types = [0] * config.context, [0, *[1] * (config.context - 1)] if config.types else ()
         source = None
-        if config.encoder:  # BART's decoder reads the text again, one place later
+        if config.encoder:  # the decoder reads the text again, one place later
             layout.sources.append(source := Segment(tokens, 0, 0, range(page, page + pages_for(len(tokens)))))
             tokens, page = [config.start, *tokens[:-1]], page + len(source.pages)
         layout.segments.append(Segment(tokens, 0, 0, (), source))
         layout.types.extend(types or [0] * len(tokens))
         length = config.stages[-1].context if config.stages else len(tokens)
-        if classifies:
-            rows = [length - 1 if source else 0]
+        if head and head.kind == "classify":
+            rows = [length - 1 if head.last else 0]
         layout.outputs.extend(range(first, first + length) if rows is None else [first + row for row in rows])
         layout.counts.append(length if rows is None else len(rows))
         first += length

@@ -80,9 +80,9 @@ class Runner(ABC):
     def __init__(self, config: Config, capacity: Capacity) -> None:
         self.config, self.capacity, self.step_tokens = config, capacity, capacity.tokens
         self.grows = config.generates and any(isinstance(each, AttentionConfig) for each in config.mixers)  # in pages
-        if not config.generates:  # it must hold the longest passage, and only BART needs pages, for one step
+        if not config.generates:  # it must hold the longest passage, and it needs pages and slots for one step
             rows = config.context if config.image else max(capacity.tokens, config.context)
-            self.capacity = Capacity(rows, rows, pages_for(rows) + MAX_PASSAGES)
+            self.capacity = Capacity(rows, rows, pages_for(rows) + MAX_PASSAGES, MAX_PASSAGES)
 
     def step(self, segments: Sequence[Segment], draws: Sequence[Draw], sources: Sequence[Segment] = ()) -> list[Choice]:
         """Computes the sources and then the segments, each into its pages, and draws from each row of logits."""
@@ -104,6 +104,8 @@ class Runner(ABC):
             raise ValueError("a passage lacks a type for each token")
         if not _within(layout.types, config.types or 1) or not _within(layout.outputs, rows):
             raise ValueError("a passage's types or rows are out of range")
+        if 0 < self.slots < len(passages):
+            raise ValueError("a step has more passages than slots")
         if len(layout.outputs) > self.capacity.outputs or (output == "head" and not config.head):
             raise ValueError("a step asks for too many rows, or for a head that there is not")
         pixels = passages[0].pixels
@@ -137,7 +139,7 @@ class Runner(ABC):
         """Kernels trust every index. The engine has refused users' mistakes by now, so a failure here is a bug."""
         config, capacity = self.config, self.capacity
         self._check_segments(segments, config.vocabulary, capacity.tokens, paged=self.grows)
-        if self.slots:
+        if self.slots and config.generates:
             self._check_stops(segments)
         if config.encoder:
             recalled = {id(segment.source): segment.source for segment in segments}.values()

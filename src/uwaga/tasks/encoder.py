@@ -10,12 +10,13 @@ from uwaga.results import Ranked
 from uwaga.tasks.answering import Answering
 from uwaga.tasks.classification import ENTAILMENT, ImageClassification, TextClassification, ZeroShot, find
 from uwaga.tasks.embedding import ImageEmbedding, TextEmbedding
-from uwaga.tasks.encoding import OnError, Task, run
+from uwaga.tasks.encoding import OnError, Task, check_on_error, results, run
 from uwaga.tasks.filling import Filling
+from uwaga.tasks.judging import Judging, reads_chats
 from uwaga.tasks.labels import Activation, identity, read_labels, sigmoid, softmax, stated_activation
 from uwaga.tasks.modules import Recipe, read_recipe
 from uwaga.tasks.passages import Framer, checked
-from uwaga.tasks.prompts import Reader
+from uwaga.tasks.prompts import Reader, is_conversation
 from uwaga.tasks.ranking import Ranker, Scoring, by_similarity, rank
 from uwaga.tasks.tagging import Tagging
 from uwaga.text import Tokenizer
@@ -72,6 +73,11 @@ class Encoder:
                 activation = softmax
             if self.config.image:
                 task = ImageClassification(self.images, self.labels, activation, top)
+            elif self._crosses:
+                task = Judging(self._framer, self.config, self.labels, activation)
+                if is_conversation(given):  # one input, though it is a list
+                    check_on_error(on_error)
+                    return next(results(self.engine, task, [given], on_error, name=None))
             else:
                 task = TextClassification(self._framer, self.labels, activation, top)
         return run(self.engine, task, given, on_error)
@@ -92,7 +98,10 @@ class Encoder:
     def rerank(self, query: object, passages: object, top: object, on_error: OnError) -> list[Ranked]:
         query, top = checked(query, "the query"), _top(top)
         ranker: Ranker
-        if self._crosses:
+        if self._crosses and reads_chats(self._framer, self.config):
+            judging = Judging(self._framer, self.config, self.labels, self._activation, query)
+            ranker = judging, lambda labels: labels[0].score
+        elif self._crosses:
             ranker = Scoring(self._framer, query, self._activation), float
         else:
             ranker = by_similarity(self.engine, self._framer, self._recipe, query)

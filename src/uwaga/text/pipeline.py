@@ -27,6 +27,7 @@ class PipelineTokenizer(Tokenizer):
         self._templates = settings.get("chat_template")
         self.control_ids = frozenset(at for at, token in pipeline.get_added_tokens_decoder().items() if token.special)
         self.end_id = pipeline.token_to_id(self._named["eos_token"]) if "eos_token" in self._named else None
+        self.pad_id = pipeline.token_to_id(self._named["pad_token"]) if "pad_token" in self._named else None
         unknown = getattr(pipeline.model, "unk_token", self._named.get("unk_token", "<unk>"))  # Unigram does not say
         self.unknown_id = pipeline.token_to_id(unknown) if unknown else None
         exact = isinstance(pipeline.model, tokenizers.models.BPE)  # it spells every space, whatever the flag says

@@ -20,6 +20,8 @@ def train(model: str | os.PathLike[str] | None = None, data: Any = None, **optio
     lora, lora_targets: the rank of an adapter to train in place of the weights, and the layers to put it on.
     minutes, steps, epochs: one of them sets the run's length.
     lr, batch_size, optimizer, schedule, warmup, weight_decay, clip, dropout, smoothing: by default, the task's.
+    reward, kl, max_tokens, temperature, samples, minibatches, reuse, pretrain, pretrain_weight: for dpo, ppo and grpo.
+        `reward` is a model, "MODEL:LABEL", "FILE.py:FUNCTION", or a function of a prompt and a reply.
     device, precision, pass_tokens, recompute, threads: speed against memory.
     eval_every, seed, revision, resume, overwrite: as on the command line.
     """

@@ -20,7 +20,7 @@ from uwaga.text.long import in_pieces
 from uwaga.training.corpus_folder import digest_of
 
 LISTS = ("tokens", "tags", "messages", "tools")  # the roles whose cells hold lists
-OPTIONAL = ("context", "system", "tools")  # those that a row may lack
+OPTIONAL = ("context", "system", "tools", "answer")  # those that a row may lack
 NOT_WORDS = ("label", "tags", "score", "image")
 MOST_LABELS = 30_000
 
@@ -42,8 +42,9 @@ class Survey(NamedTuple):
 class Dataset:
     """It is read afresh each time, and never held."""
 
-    def __init__(self, table: Table, columns: Mapping[str, str]) -> None:
-        self.table, self.columns, self.name = table, columns, table.name
+    def __init__(self, table: Table, columns: Mapping[str, str], conversations: Sequence[str] = ()) -> None:
+        """The cells of the roles in `conversations` hold either text or messages."""
+        self.table, self.columns, self.name, self._conversations = table, columns, table.name, conversations
 
     def records(self) -> Iterator[Record]:
         """One for each row. A text file gives its text in pieces."""
@@ -102,6 +103,8 @@ class Dataset:
             return image_in(row, column, self.table.folder)
         if role in LISTS:
             return _words(row, column) if role in ("tokens", "tags") else _parsed(row.value(column))
+        if role in self._conversations and _is_messages(value := _parsed(row.value(column))):
+            return value
         text = row.text(column)
         if role == "score" and not is_number(text):
             raise UwagaError(
@@ -137,6 +140,12 @@ def _words(row: Row, column: str) -> list[str]:
             raise UwagaError(f"{row.where}: {column!r} is no valid list; write it as JSON, or save a .jsonl file")
         return cell.split()
     return Row({column: value}, row.where).texts(column)
+
+
+def _is_messages(value: Any) -> bool:
+    """And not a reply that happens to be JSON."""
+    is_list = isinstance(value, list | tuple) and bool(value)
+    return is_list and all(isinstance(each, Mapping) and each.keys() & {"role", "from"} for each in value)
 
 
 def _parsed(value: Any) -> Any:

@@ -1,6 +1,6 @@
 """Which task a model and a table call for, and which columns play its roles."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from uwaga.data import Row, Table
 from uwaga.data.names import listed
@@ -9,16 +9,23 @@ from uwaga.errors import UwagaError
 from uwaga.training.dataset import LISTS, OPTIONAL
 from uwaga.training.objectives import TASKS, Classify, Seq2Seq, Tag
 from uwaga.training.objectives.task import Task
+from uwaga.training.options import flag
 from uwaga.training.origin import Origin
 
 Languages = Mapping[str, str | None]  # the source's and the target's
 Kinds = list[type[Task]]
 
 
-def asked_for(name: object, chosen: Columns, languages: Languages) -> Kinds:
+def asked_for(name: object, chosen: Columns, languages: Languages, terms: Collection[str] = ()) -> Kinds:
     """The tasks that the options and the roles leave open."""
     if not (tasks := [task for task in TASKS if name in (None, task.name)]):
         raise UwagaError(f"the task {name!r:.60} is not supported; choose one of {_names(TASKS, ', ')}")
+    for term in terms:
+        if not (tasks := [task for task in tasks if term in task.usual_terms]):
+            takers = _names([task for task in TASKS if term in task.usual_terms])
+            raise UwagaError(f"{flag(term)} applies only with --task {takers}; drop it, or change the task")
+    if "reward" not in terms and not (tasks := [task for task in tasks if "reward" not in task.usual_terms]):
+        raise UwagaError(f"{name or 'learning from rewards'} needs --reward: MODEL, MODEL:LABEL or FILE.py:FUNCTION")
     if any(languages.values()):
         if Seq2Seq not in tasks:
             raise UwagaError(f"--source and --target are languages for seq2seq, not for {name}; drop them")
@@ -41,6 +48,7 @@ def inferred(
         raise UwagaError(f"this model can learn {own}, not {_names(tasks)}; choose another model or task")
     if len({task.name for task in tasks}) == 1:
         return able[0]
+    able = [task for task in able if table.named or not task.needs_header] or able
     ranks = {
         task: (len(found), task.leaning(origin.shaped_for(""), table))
         for task in able

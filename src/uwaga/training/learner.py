@@ -2,9 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -28,13 +28,24 @@ class Slope(NamedTuple):
 class Score(NamedTuple):
     loss: float
     accuracy: float | None  # from 0 to 100, for a task that is judged by it
+    facts: Mapping[str, float] = {}  # whatever else the task measures
 
     def beats(self, other: "Score") -> bool:
         """A tie goes to this one, which has trained for longer."""
         return (self.accuracy or 0, -self.loss) >= (other.accuracy or 0, -other.loss)
 
 
+class Report(NamedTuple):
+    """What a learner that writes its own examples has to tell of its last step."""
+
+    facts: Mapping[str, float] = {}
+    sample: Mapping[str, Any] | None = None  # a prompt, a reply and its reward
+    tokens: int = 0
+
+
 class Learner:
+    report = Report()
+
     def __init__(
         self,
         network: nn.Module,
@@ -54,7 +65,8 @@ class Learner:
         needed = 3 * sum(each.nbytes for each in self.parameters.values())
         way_out = "train an adapter with --lora, or choose a smaller model"
         self.hardware.require_memory("for gradients and moments, training", needed, way_out)
-        self._optimisers = optimisers(self.parameters, recipe, dtype, {f"network.{name}" for name in new})
+        heads = {f"network.{name}" for name in new} | {name for name in self.parameters if name.startswith("extras.")}
+        self._optimisers = optimisers(self.parameters, recipe, dtype, heads)
 
     def weights(self) -> dict[str, Tensor]:
         return {f"weight/{name}": each.detach() for name, each in self.parameters.items()}

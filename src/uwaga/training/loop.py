@@ -1,7 +1,7 @@
 """The one loop: take a step, and now and then log, evaluate, keep the best model and leave a checkpoint."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from uwaga.errors import UwagaError
@@ -14,10 +14,12 @@ from uwaga.training.logs import Logs
 from uwaga.training.objective import Examples
 from uwaga.training.order import Order, derived, shuffled, split
 from uwaga.training.pace import Pace
+from uwaga.training.samples import Samples
 from uwaga.training.schedule import rate
 
 RECORDS, LONGEST_SILENCE = 200, 30.0  # a run logs that many times, or if it is long, after that many seconds
 CHECKPOINT_SECONDS, CHECKPOINT_SHARE = 10.0, 0.02  # at least so far apart, and at most so much of the time
+TOLD = {"reward": ("reward", ".3f"), "kl": ("KL", ".2f"), "length": ("length", ".1f")}  # of the facts, on the screen
 
 
 @dataclass
@@ -36,7 +38,7 @@ class Loop:
     def __post_init__(self) -> None:
         self.standing = self.pace.standing
         self._logged = self._checkpointed = self.pace.now()
-        self._checkpoint_cost = 0.0
+        self._checkpoint_cost, self._samples = 0.0, Samples(self.folder)
 
     def run(self) -> None:
         standing, pace = self.standing, self.pace
@@ -50,7 +52,8 @@ class Loop:
                         continue
                     loss = self._step()
                     speed = f"{1 / pace.token_cost:,.0f} tokens/s, {duration(pace.left())} left"
-                    show(standing.done, f"step {standing.step:,}, loss {loss:.3f}, {speed}")
+                    told = _told(self.learner.report.facts) or f", loss {loss:.3f}"
+                    show(standing.done, f"step {standing.step:,}{told}, {speed}")
             except Interrupted:
                 self._checkpoint()
                 note(f"Stopped after step {standing.step:,}, and saved. The same command with --resume goes on.")
@@ -70,7 +73,7 @@ class Loop:
         lr = rate(self.learner.recipe, step, standing.done + pace.stride() / 2)
         self.learner.update(slope, step, lr)
         before = standing.done
-        pace.stepped(pace.now() - began, slope.forward, int(self.train.sizes[picks].sum()))
+        pace.stepped(pace.now() - began, slope.forward, self.learner.report.tokens or int(self.train.sizes[picks].sum()))
         standing.loss_sum += slope.loss
         standing.loss_count += slope.terms
         onward = step == 1 or int(RECORDS * standing.done) > int(RECORDS * before)
@@ -87,7 +90,10 @@ class Loop:
                 lr=lr,
                 gradient_norm=slope.norm,
                 tokens_a_second=round(1 / self.pace.token_cost, 1),
+                **self.learner.report.facts,
             )
+        if sample := self.learner.report.sample:
+            self._samples.add(standing.step, self.pace.now(), sample)
         standing.loss_sum, standing.loss_count, self._logged = 0.0, 0, self.pace.now()
 
     def _record(self, **values: float | None) -> None:
@@ -99,11 +105,13 @@ class Loop:
         score = self.learner.score(self.held_out, self._held_out_parts(began + self.pace.scoring_allowance()))
         self._check_finite("held-out loss", score.loss, standing.step)
         self.pace.scoring_cost, standing.scored_step = self.pace.now() - began, standing.step
-        self._record(eval_loss=score.loss, eval_accuracy=score.accuracy)
+        facts = {f"eval_{name}": value for name, value in score.facts.items()}
+        self._record(eval_loss=score.loss, eval_accuracy=score.accuracy, **facts)
         if best := standing.best_loss is None or score.beats(Score(standing.best_loss, standing.best_accuracy)):
             self._publish()
-            standing.best_step, (standing.best_loss, standing.best_accuracy) = standing.step, score
-        accuracy = "" if score.accuracy is None else f", accuracy {score.accuracy:.1f}%"
+            standing.best_step, standing.best_facts = standing.step, facts
+            standing.best_loss, standing.best_accuracy = score.loss, score.accuracy
+        accuracy = _told(score.facts) if score.accuracy is None else f", accuracy {score.accuracy:.1f}%"
         verdict = ", the best so far" if best else ""
         note(f"Step {standing.step:,} ({standing.done:.0%}): held-out loss {score.loss:.4f}{accuracy}{verdict}")
 
@@ -157,3 +165,7 @@ class Loop:
                 f"the {what} is {value} at step {step:,}, so training stopped; what {self.folder.path} holds is "
                 f"from before that. Start again with --overwrite and an --lr below {self.learner.recipe.lr:.2g}"
             )
+
+
+def _told(facts: Mapping[str, float]) -> str:
+    return "".join(f", {word} {facts[name]:{form}}" for name, (word, form) in TOLD.items() if name in facts)

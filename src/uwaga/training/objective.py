@@ -36,13 +36,23 @@ def moved(given: Held, device: torch.device) -> Held:
     """With all its tensors on a device."""
     tensors = {name: each.to(device) for name, each in vars(given).items() if isinstance(each, Tensor)}
     batches = {name: moved(each, device) for name, each in vars(given).items() if isinstance(each, Batch)}
-    changes: dict[str, Any] = tensors | batches
+    tables = {
+        name: {key: tensor.to(device) for key, tensor in each.items()}
+        for name, each in vars(given).items()
+        if isinstance(each, dict)
+    }
+    changes: dict[str, Any] = tensors | batches | tables
     return replace(given, **changes)
 
 
 class Objective(ABC):
     extras: nn.Module | None = None  # trained beside the network and not saved with it, as ELECTRA's generator is
     splits = True  # whether a step's examples may go in several lessons; not so if they are each other's negatives
+    refuses: Sequence[str] = ()  # the settings of a recipe that must be 0
+    terms: dict[str, Any] = {}  # noqa: RUF012  # its own settings, which a run records
+
+    def begin(self, network: Any) -> None:  # noqa: B027
+        """Sees the network as it starts, before a resumed run has put its weights in."""
 
     @abstractmethod
     def lesson(self, examples: Any, picks: Sequence[int], seed: int | None) -> Lesson:

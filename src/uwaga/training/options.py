@@ -48,6 +48,15 @@ class Options:
     clip: float | None = None
     dropout: float | None = None
     smoothing: float | None = None
+    reward: str | os.PathLike[str] | Callable[..., float] | None = None
+    kl: float | None = None
+    max_tokens: int | None = None
+    temperature: float | None = None
+    samples: int | None = None
+    minibatches: int | None = None
+    reuse: int | None = None
+    pretrain: Any = None
+    pretrain_weight: float | None = None
     eval_every: int | None = None
     seed: int = 0
     precision: str = "auto"
@@ -58,6 +67,11 @@ class Options:
     resume: bool = False
     overwrite: bool = False
     began: float = field(init=False, default_factory=lambda: time.monotonic())
+
+    @property
+    def terms(self) -> dict[str, Any]:
+        """The options of alignment that are given."""
+        return {name: getattr(self, name) for name in TERMS if getattr(self, name) is not None}
 
 
 def flag(name: str) -> str:
@@ -136,11 +150,18 @@ CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("weight_decay", "clip"), partial(real, least=0)),
     **dict.fromkeys(("dropout", "smoothing"), partial(real, least=0, most=0.9)),
     **dict.fromkeys(("recompute", "resume", "overwrite"), _switch),
+    "reward": lambda name, value: (callable(value) or _name(name, value)) and value,
+    "kl": partial(real, least=0),
+    "temperature": partial(real, least=0.01, most=100),
+    "pretrain_weight": _positive,
+    "max_tokens": partial(whole, least=1),
+    **dict.fromkeys(("samples", "minibatches", "reuse"), partial(whole, least=1, most=1024)),
 }
+TERMS = ("reward", "kl", "max_tokens", "temperature", "samples", "minibatches", "reuse", "pretrain", "pretrain_weight")
 NEEDED = {
     ("model", "preset"): "--model, to fine-tune one, or --preset, such as gpt-tiny, to start from scratch",
     ("data",): "--data: a file, two line-aligned files, or a folder of images",
     ("out",): "--out, a folder for the model",
 }
 EXCLUSIVE = (("model", "preset"), ("minutes", "steps", "epochs"), ("resume", "overwrite"))
-DEPENDENT = {"set": "preset", "revision": "model", "lora": "model", "lora_targets": "lora"}
+DEPENDENT = {"set": "preset", "revision": "model", "lora": "model", "lora_targets": "lora", "pretrain_weight": "pretrain"}

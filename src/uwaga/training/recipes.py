@@ -57,6 +57,20 @@ NARROW, NARROW_RATE = 128, 0.012  # for a new language model. A wider one gets l
 PAPER_WARMUP = 4000
 PAPER: dict[str, Any] = {"optimizer": "adamw", "betas": (0.9, 0.98), "eps": 1e-9, "weight_decay": 0.0}
 PAPER |= {"dropout": 0.1, "smoothing": 0.1}  # Vaswani et al. 2017, sections 5.3 and 5.4
+PAIRS: dict[str, Any] = {"batch_size": 8, "epochs": 1}
+PROMPTS: dict[str, Any] = {"batch_tokens": 1 << 30, "epochs": 1, "weight_decay": 0.0, "schedule": "plateau"}
+TASKS |= {
+    ("reward", "full"): PAIRS | {"head_boost": 10},
+    ("reward", "lora"): PAIRS,
+    ("dpo", "full"): PAIRS | {"lr": 5e-6},
+    ("dpo", "lora"): PAIRS | {"lr": 1e-4},
+    ("ppo", "scratch"): PROMPTS,
+    ("ppo", "full"): PROMPTS | {"lr": 2e-5, "batch_size": 32, "head_boost": 15},
+    ("ppo", "lora"): PROMPTS | {"lr": 3e-4, "batch_size": 32},
+    ("grpo", "scratch"): PROMPTS | {"batch_size": 8},
+    ("grpo", "full"): PROMPTS | {"lr": 2e-5, "batch_size": 4},
+    ("grpo", "lora"): PROMPTS | {"lr": 3e-4, "batch_size": 4},
+}
 
 
 def recipe_for(

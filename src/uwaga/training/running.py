@@ -22,12 +22,15 @@ from uwaga.ops.cpu.threads import MAX_THREADS
 from uwaga.ops.eager import fill
 from uwaga.progress import note
 from uwaga.training import state
+from uwaga.training.explorer import Explorer
 from uwaga.training.folder import Folder, claimed
 from uwaga.training.hardware import Hardware
 from uwaga.training.interruptions import Interrupted, deferred
 from uwaga.training.learner import Learner
 from uwaga.training.logs import Logs
 from uwaga.training.loop import Loop
+from uwaga.training.objectives.policy import Policy
+from uwaga.training.objectives.rewarded import Rewarded
 from uwaga.training.options import Options, flag
 from uwaga.training.order import Order
 from uwaga.training.pace import Minutes, Pace, Standing, Steps, spacing
@@ -36,6 +39,7 @@ from uwaga.training.recipes import UNRECORDED, UNTUNED, Recipe, Start, recipe_fo
 
 Facts = dict[str, Any]
 DIGESTS = {"data": "other data", "eval": "other held-out data", "model": "another model", "shape": "another config"}
+DIGESTS |= {"reward": "another --reward", "pretrain": "other data for --pretrain"}
 
 
 def run(options: Options) -> Facts:
@@ -77,6 +81,7 @@ class Run:
             seed=options.seed,
             layout=Layout(options.format, options.header, options.quoted, options.sheet),
             encoding=options.encoding,
+            terms=options.terms,
             folder=folder.corpus,
         )
         source, sizes = prepared.source, prepared.train.sizes
@@ -86,9 +91,13 @@ class Run:
         self._in_place = folder.is_at(options.model)
         if self._start == "lora" and source.origin and folder.is_at(source.origin.folder):
             raise UwagaError(f"{folder.path} holds the model that the adapter needs as its base; choose another --out")
+        if self._in_place and isinstance(prepared.objective, Policy):
+            raise UwagaError(f"{folder.path} holds the model that {prepared.task} keeps close to; choose another --out")
         recipe = recipe_for(options, prepared.task, self._start, source.config, float(sizes.mean()), hardware)
         earlier = ((options.resume and folder.run()) or {}).get("settings")
         recipe = resumed(recipe, options, earlier) if earlier else recipe
+        if refused := [name for name in prepared.objective.refuses if getattr(recipe, name)]:
+            raise UwagaError(f"{prepared.task} needs the model's own probabilities, so {flag(refused[0])} must be 0")
         if options.smoothing and not prepared.objective.splits:
             raise UwagaError(f"{prepared.task} has no labels to smooth; drop --smoothing")
         if recipe.batch_size == 1 and not prepared.objective.splits:
@@ -101,7 +110,9 @@ class Run:
             _network(options, prepared, self._start, hardware),
             hardware.arithmetic(options.precision),
         )
-        self._learner = Learner(self._network, prepared.objective, recipe, dtype, options.recompute, prepared.new)
+        prepared.objective.begin(self._network)
+        kind = Explorer if isinstance(prepared.objective, Rewarded) else Learner
+        self._learner = kind(self._network, prepared.objective, recipe, dtype, options.recompute, prepared.new)
         self._settings = self._settled(recipe)
 
     def finish(self) -> Facts:
@@ -164,6 +175,7 @@ class Run:
             "model": options.preset or sample.hexdigest(),
             "shape": hashlib.blake2b(shape.encode(), digest_size=8).hexdigest(),
             **{name: value for name, value in asdict(recipe).items() if name not in UNRECORDED},
+            **prepared.objective.terms,
             "steps": self._steps,
         }
         return dict(json.loads(json.dumps(settings)))
@@ -201,6 +213,7 @@ class Run:
             "best_step": standing.best_step,
             "eval_loss": standing.best_loss,
             "eval_accuracy": standing.best_accuracy,
+            **standing.best_facts,
         }
         return {name: value for name, value in result.items() if value is not None}
 

@@ -20,7 +20,7 @@ def examples_of(task: Task, train: Dataset, scored: Dataset | None, seed: int, f
     """Those to train on, and those to judge by."""
     own = _corpus(task, train, seed, folder, "train")
     if scored:
-        return _whole(task, train, own), _whole(task, scored, _corpus(task, scored, seed, folder, "eval"))
+        return _whole(task, train, own), all_examples(task, scored, seed, folder, "eval")
     if isinstance(task, TextTask) and train.is_one_text:
         cut = own.length - held_count(own.length, MOST_TOKENS) - task.overlap
         return _windows(task, train, own, range(cut)), _windows(task, train, own, range(cut, own.length))
@@ -30,6 +30,10 @@ def examples_of(task: Task, train: Dataset, scored: Dataset | None, seed: int, f
         raise UwagaError(f"{train.name} has only one {only}, so none can be held out; give more, or --eval")
     note(f"Held out of {train.name}, to judge the run: {held.sum():,} of {len(held):,} examples.")
     return Rows(own, ~held), Rows(own, held)
+
+
+def all_examples(task: Task, data: Dataset, seed: int, folder: Path, kind: str) -> Stored:
+    return _whole(task, data, _corpus(task, data, seed, folder, kind))
 
 
 def _whole(task: Task, data: Dataset, stored: Corpus) -> Stored:
@@ -47,7 +51,7 @@ def _windows(task: TextTask, data: Dataset, stored: Corpus, stretch: range) -> W
 def _corpus(task: Task, data: Dataset, seed: int, folder: Path, kind: str) -> Corpus:
     source, setup = task.source, task.setup
     model = (source.settings.values, sorted(source.side_files.items()))
-    options = (task.name, task.limit, setup.languages, setup.data.columns, seed)
+    options = (task.name, task.limit, task.terms.get("max_tokens"), setup.languages, setup.data.columns, seed)
     contents = (setup.data.survey.digest, data.survey.digest, data.is_one_text)
     return Corpus(made_once(folder, kind, (model, options, contents), _Writing(task, data, seed).write))
 

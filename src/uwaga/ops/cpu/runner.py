@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from uwaga import machine
 from uwaga.config import Config, Precision
 from uwaga.ops import symbols
-from uwaga.ops.batch import PAGE, KeyValues, Recurrent, Segment
+from uwaga.ops.batch import EMPTY, PAGE, KeyValues, Recurrent, Segment, Stop
 from uwaga.ops.cpu.choosing import Chooser
 from uwaga.ops.cpu.fusion import fuse
 from uwaga.ops.cpu.inputs import Inputs
@@ -60,7 +60,7 @@ class CpuRunner(Runner):
 
         self._inputs, self._programs = lower(threads)
         self._new_lane, self._idle_lanes = partial(lower, 1), list[Lane]()
-        self.lanes = 1 if config.encoder else threads  # there is only one pool of pages
+        self.lanes = 1 if config.encoder or self.slots else threads  # there is only one pool of each
         self.weight_bytes = self._weights.bytes
         if config.generates:
             self._prepare_to_generate(
@@ -120,6 +120,8 @@ class CpuRunner(Runner):
 
     def _read(self, layout: Layout, pixels: Array | None, output: Output, alone: bool) -> Array:
         inputs, programs = lane = self._take_lane() if alone else (self._inputs, self._programs)
+        if self.slots:
+            layout = layout._replace(segments=[_in_slot(each, slot) for slot, each in enumerate(layout.segments)])
         program, tokens = programs[output], inputs.describe_passages(layout, pixels)
         if layout.sources:
             self._replay(program.source, inputs.describe_sources(layout.sources))
@@ -152,3 +154,7 @@ class CpuRunner(Runner):
         self._copies.number[0] = count = len(self._asked_copies)
         self._copies.pages[:count], self._asked_copies = self._asked_copies, []
         self._copy_tape.replay(self.threads, self.threads)
+
+
+def _in_slot(whole: Segment, slot: int) -> Segment:
+    return whole._replace(stops=(Stop(0, EMPTY), Stop(len(whole.tokens), slot)))

@@ -34,7 +34,9 @@ def check_triton(device: torch.device) -> None:
 
 
 def has_kernels(config: Config) -> bool:
-    """LSTMs, Swin's windows and very wide heads have none."""
+    """LSTMs, Swin's windows, very wide heads and decoders that classify have none."""
+    if config.head and config.head.last and not config.encoder:
+        return False
     if config.stages or any(isinstance(each, LstmConfig) for each in config.mixers):
         return False
     return all(each.head_size <= LARGEST_HEAD for each in _attentions(config))

@@ -139,9 +139,11 @@ def _descend(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     return losses
 
 
+LOSS = FusedLoss(_descend, logits=1 << 27, fewest_rows=1024)
 OPS: dict[str, Callable[..., Tensor | None]] = {
     "attend": _attend,
     "recall": _recall,
     "norm": _norm,
-    "cross_entropy": FusedLoss(_descend, logits=1 << 27, fewest_rows=1024),
+    "cross_entropy": LOSS,
+    "logprobs": LOSS.logprobs,
 }

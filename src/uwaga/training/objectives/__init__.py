@@ -6,12 +6,17 @@ from uwaga.training.objectives.classify import Classify
 from uwaga.training.objectives.classify_images import ClassifyImages
 from uwaga.training.objectives.contrastive import Contrastive
 from uwaga.training.objectives.denoise import Denoise
+from uwaga.training.objectives.dpo import Dpo
 from uwaga.training.objectives.electra import Electra
+from uwaga.training.objectives.grpo import Grpo
 from uwaga.training.objectives.masked import Masked
+from uwaga.training.objectives.ppo import Ppo
+from uwaga.training.objectives.reward import Reward
 from uwaga.training.objectives.seq2seq import Seq2Seq
 from uwaga.training.objectives.tag import Tag
 from uwaga.training.objectives.task import Task
 
 TASKS: list[type[Task]] = [Causal, Masked, Denoise, Electra, Contrastive, Seq2Seq, Chat, Classify, ClassifyImages, Tag]
+TASKS += [Reward, Dpo, Ppo, Grpo]
 
-__all__ = ["TASKS", "Classify", "Seq2Seq", "Tag"]
+__all__ = ["TASKS", "Causal", "Classify", "Denoise", "Ppo", "Seq2Seq", "Tag"]

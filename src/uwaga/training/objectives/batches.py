@@ -38,6 +38,13 @@ def lesson_of(sequences: Sequence[Ids], targets: Sequence[Ids], sources: Sequenc
     return Lesson(packed(sequences, scored, sources), torch.from_numpy(flat[scored]), int(scored.sum()))
 
 
+def continuing(prompts: Sequence[Ids], replies: Sequence[Ids]) -> Lesson:
+    """For a decoder, which learns the replies alone."""
+    pairs = list(zip(prompts, replies, strict=True))
+    targets = [np.concatenate([np.full(len(prompt) - 1, UNSCORED, np.int32), reply]) for prompt, reply in pairs]
+    return lesson_of([np.concatenate([prompt, reply[:-1]]) for prompt, reply in pairs], targets)
+
+
 def rewriting(sources: Sequence[Ids], targets: Sequence[Ids], start: int) -> Lesson:
     """For an encoder-decoder, whose decoder reads each target one place late."""
     opening = np.array([start], np.int32)

@@ -36,7 +36,43 @@ def asked(prompt: str, context: str | None) -> str:
     return f"{filled(prompt)}\n\n{context}" if context and context.strip() else filled(prompt)
 
 
-class Chat(Task):
+class Conversing(Task):
+    """A task that may put its rows in the model's chat template."""
+
+    def take_template(self) -> None:
+        """The model gets one if it has none, and stops at the end of a turn from now on."""
+        if not (tokenizer := self.speller.framer.tokenizer).chats:
+            if not self.ends or self.ends[0] not in tokenizer.control_ids:
+                raise UwagaError(NO_END)
+            note("The model has no chat template, so it gets a plain one, which is saved with it.")
+            template = tokenizer.spell(self.speller.before) + PLAIN.replace("END", tokenizer.spell(self.ends[:1]))
+            self.source = Refit(self.source, side_files={"chat_template.jinja": template.encode()})
+            self.speller = Speller(self.source)
+        self.end_of_turn, stated = self._closing_token(), self.stated("eos_token_id")
+        if self.end_of_turn not in stated:  # as in a base model that has its chat model's template
+            generation = files.parse_side(self.source.side_files, files.GENERATION)
+            generation["eos_token_id"] = [self.end_of_turn, *stated]
+            self.source = Refit(self.source, side_files={files.GENERATION: json.dumps(generation, indent=2).encode()})
+
+    def turn(self, messages: Sequence[Message], tools: Any = None) -> tuple[list[int], list[int]]:
+        """The ids that prompt the last message, and its own, up to its end token."""
+        encode = self.speller.tokenizer.encode_chat
+        prompt, whole = encode(messages[:-1], tools), encode(messages, tools, prompt=False)
+        answer = whole[len(prompt) :] if whole[: len(prompt)] == prompt else self.speller.ids(messages[-1]["content"])
+        return prompt, [*takewhile(self.end_of_turn.__ne__, answer), self.end_of_turn]
+
+    def _closing_token(self) -> int:
+        """The token that the template puts after an answer."""
+        tokenizer = self.speller.tokenizer
+        whole = tokenizer.encode_chat(PROBE, prompt=False)
+        after = takewhile(lambda token: PROBE[1]["content"][-1] not in tokenizer.words([token]), reversed(whole))
+        closing = [token for token in after if token in tokenizer.control_ids][::-1]
+        if not (found := [token for token in closing if token in self.ends] or closing or self.ends):
+            raise UwagaError(NO_END)
+        return found[0]
+
+
+class Chat(Conversing):
     """Each answer follows the very ids that `chat` gives the model at that turn.
 
     A conversation is one example while each prompt extends the last answer. Some templates rewrite earlier turns.
@@ -54,18 +90,7 @@ class Chat(Task):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        if not (tokenizer := self.speller.framer.tokenizer).chats:
-            if not self.ends or self.ends[0] not in tokenizer.control_ids:
-                raise UwagaError(NO_END)
-            note("The model has no chat template, so it gets a plain one, which is saved with it.")
-            template = tokenizer.spell(self.speller.before) + PLAIN.replace("END", tokenizer.spell(self.ends[:1]))
-            self.source = Refit(self.source, side_files={"chat_template.jinja": template.encode()})
-            self.speller = Speller(self.source)
-        self._end, stated = self._end_of_turn(), self.stated("eos_token_id")
-        if self._end not in stated:  # as in a base model that has its chat model's template
-            generation = files.parse_side(self.source.side_files, files.GENERATION)
-            generation["eos_token_id"] = [self._end, *stated]
-            self.source = Refit(self.source, side_files={files.GENERATION: json.dumps(generation, indent=2).encode()})
+        self.take_template()
 
     @staticmethod
     def leaning(source: Checkpoint, table: Table) -> int:
@@ -94,32 +119,20 @@ class Chat(Task):
 
     def _threads(self, messages: list[Message], tools: Any) -> Iterator[tuple[list[int], list[int]]]:
         """Ids, with where each answer in them starts and stops."""
-        ids, spans, encode = list[int](), list[int](), self.speller.tokenizer.encode_chat
+        ids, spans = list[int](), list[int]()
         for turn, message in enumerate(messages):
             if message["role"] != "assistant" or not any(each["content"].strip() for each in messages[:turn]):
                 continue
             if not (message["content"].strip() or message.get("tool_calls")) or message.get("weight") == 0:
                 continue
-            prompt, whole = encode(messages[:turn], tools), encode(messages[: turn + 1], tools, prompt=False)
+            prompt, answer = self.turn(messages[: turn + 1], tools)
             if prompt[: len(ids)] != ids:
                 yield ids, spans
                 spans = []
-            follows = whole[: len(prompt)] == prompt
-            answer = whole[len(prompt) :] if follows else self.speller.ids(message["content"])
-            ids = [*prompt, *takewhile(self._end.__ne__, answer), self._end]
+            ids = prompt + answer
             spans += [len(prompt), len(ids)]
         if spans:
             yield ids, spans
-
-    def _end_of_turn(self) -> int:
-        """The token that the template puts after an answer."""
-        tokenizer = self.speller.tokenizer
-        whole = tokenizer.encode_chat(PROBE, prompt=False)
-        after = takewhile(lambda token: PROBE[1]["content"][-1] not in tokenizer.words([token]), reversed(whole))
-        closing = [token for token in after if token in tokenizer.control_ids][::-1]
-        if not (found := [token for token in closing if token in self.ends] or closing or self.ends):
-            raise UwagaError(NO_END)
-        return found[0]
 
 
 def _targets(ids: Ids, spans: Ids) -> Ids:
@@ -133,7 +146,11 @@ def _messages(values: Values) -> list[Message]:
         turns = {"system": values.get("system"), "user": asked(values["prompt"], values.get("context"))}
         turns["assistant"] = filled(values["response"])
         return [{"role": role, "content": text} for role, text in turns.items() if text]
-    if not (given := values["messages"]):
+    return messages_in(values["messages"])
+
+
+def messages_in(given: Any) -> list[Message]:
+    if not given:
         raise Dropped("as empty")
     try:
         return checked_messages([_spelled(each) for each in given] if isinstance(given, list | tuple) else given)

@@ -9,6 +9,7 @@ from uwaga.checkpoint.refit import with_head
 from uwaga.data import Table
 from uwaga.data.names import FIRST_NAMES, LABEL_NAMES, SECOND_NAMES, TEXT_NAMES, is_number
 from uwaga.errors import UwagaError
+from uwaga.families.heads import CLASSIFIER
 from uwaga.ops.passages import Passage, laid_out
 from uwaga.training.corpus import Stored
 from uwaga.training.objective import Lesson
@@ -16,7 +17,6 @@ from uwaga.training.objectives.batches import joined
 from uwaga.training.objectives.heads import Labelling
 from uwaga.training.objectives.task import Example, Setup, Values, filled
 
-HEAD = "ForSequenceClassification"
 MOST_GRADES = 11  # labels with fractions, as for half stars; more are scores
 
 
@@ -33,15 +33,16 @@ class Classify(Labelling):
         numbers = [float(each.replace(",", ".")) for each in labels if is_number(each)]
         if len(numbers) == len(labels) > MOST_GRADES and not all(map(float.is_integer, numbers)):
             raise UwagaError(f"the labels of {setup.data.name} are scores, not classes; round them to a few")
-        self.take_labels(HEAD)
+        self.take_labels(CLASSIFIER)
 
     @staticmethod
     def fits(source: Checkpoint) -> bool:
-        return with_head(source, HEAD) is not None
+        reads = not source.config.generates or source.settings.get("model_type") == "bart"
+        return reads and with_head(source, CLASSIFIER) is not None
 
     @staticmethod
     def leaning(source: Checkpoint, table: Table) -> int:
-        return -1 if source.config.generates else int(source.family.architecture.endswith(HEAD))
+        return -1 if source.config.generates else int(source.family.architecture.endswith(CLASSIFIER))
 
     def examples(self, values: Values) -> Iterator[Example]:
         label, framer = self.id_of(values["label"]), self.speller.framer

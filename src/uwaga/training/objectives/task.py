@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping, Sequence, Sized
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
@@ -35,6 +35,7 @@ class Setup:
     max_length: int | None
     languages: tuple[str | None, str | None]
     seed: int
+    terms: Values = field(default_factory=dict)  # the options of alignment that are given
 
 
 class Example(NamedTuple):
@@ -51,10 +52,14 @@ class Task(Objective):
     forms: ClassVar[Sequence[Roles]]  # the first that a table fills is taken, and the last is the plainest
     writes: ClassVar[Sequence[str]] = ()  # the roles whose text the model learns to write
     usual_length = 512  # for a trained model, if its context allows
+    conversations: ClassVar[Sequence[str]] = ()  # the roles whose cells hold either text or messages
+    usual_terms: ClassVar[Values] = {}  # the options of alignment that it takes, with their defaults
+    needs_header = False  # to be inferred
 
     def __init__(self, setup: Setup) -> None:
         """A task may put a `Refit` in the place of `source`."""
         self.setup, self.source, context = setup, setup.source, setup.source.config.context
+        self.terms = {**self.usual_terms, **setup.terms}
         usual = ENDLESS_LENGTH if context == ENDLESS else context if setup.from_scratch else self.usual_length
         self.limit = setup.max_length or min(usual, context)
         if self.limit > context:

@@ -109,10 +109,12 @@ def _descend(logits: Tensor, targets: Tensor, smoothing: float) -> Tensor:
     return losses
 
 
+LOSS = FusedLoss(_descend, logits=1 << 21, fewest_rows=160)
 OPS: dict[str, Callable[..., Tensor | None]] = {
     "norm": Norm.apply,
     "activate": _activate,
     "rotate": Rotate.apply,
     "add": lambda x, other, dropout: Add.apply(x, other, dropout) if dropout else None,
-    "cross_entropy": FusedLoss(_descend, logits=1 << 21, fewest_rows=160),
+    "cross_entropy": LOSS,
+    "logprobs": LOSS.logprobs,
 }
