@@ -88,6 +88,18 @@ class TestEachOp:
         wanted = with_gradients(lambda x, w, b: ops.cross_entropy(x, w, b, targets, 0.2), inputs)
         assert all(0 < error(mine, want) < 2**-6 for mine, want in zip(got, wanted, strict=True))
 
+    def test_logprobs(self, dtype, monkeypatch):
+        """Three turns, of which only the first is kept for the way back."""
+        monkeypatch.setattr("uwaga.ops.loss.KEPT", 1)
+        targets = torch.tensor(random_ids(350, vocabulary=13_500))
+        inputs = noise(350, 4), noise(13_500, 4) / 4, noise(13_500) / 4
+        if dtype == torch.float32:
+            return check(lambda x, w, b: ops.logprobs(x, w, b, targets), *inputs)
+        with tuned(2), torch.autocast("cpu"):
+            got = with_gradients(lambda x, w, b: ops.logprobs(x, w, b, targets), inputs)
+        wanted = with_gradients(lambda x, w, b: ops.logprobs(x, w, b, targets), inputs)
+        assert all(0 < error(mine, want) < 2**-6 for mine, want in zip(got, wanted, strict=True))
+
 
 def test_dropout_keeps_the_mean_and_its_mask():
     x, other = noise(500, 200), torch.ones(500, 200, requires_grad=True)

@@ -2,7 +2,9 @@
 
 import json
 import random
+import signal
 
+import pytest
 from safetensors.torch import load_file
 
 from tests.support import ENGLISH
@@ -48,6 +50,14 @@ def after_update(monkeypatch, action):
         action(learner, step)
 
     monkeypatch.setattr(Learner, "update", watched)
+
+
+def interrupted(model, out, step, run=trained, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        after_update(patch, lambda learner, at: at == step and signal.raise_signal(signal.SIGINT))
+        with pytest.raises(KeyboardInterrupt):
+            run(model, out, **options)
+    return out
 
 
 def checkpoint_every_step(monkeypatch):

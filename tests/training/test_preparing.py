@@ -77,7 +77,7 @@ def test_the_task_is_inferred(tmp_path, preset, data, task):
         ({"preset": "bert-tiny"}, "would suit contrastive or classify; choose one with --task"),
         ({"data": lessons.labelled(9)}, "has labels, but this model cannot classify"),
         ({"data": [{"text": "a", **lessons.tagged(1)[0]}]}, "has labels, but this model cannot tag"),
-        ({"task": "masked"}, "can learn causal or chat, not masked"),
+        ({"task": "masked"}, "can learn causal or chat or reward or dpo or ppo or grpo, not masked"),
         ({"task": "sft"}, "choose one of causal, masked"),
         ({"data": [{"a": "x", "b": "y"}]}, "has 'a', 'b', but causal needs text; chat needs prompt and response"),
         ({"data": [{"a": "x", "b": "y"}], "task": "chat"}, "say with --column prompt=NAME"),

@@ -16,7 +16,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import uwaga
 from tests.support import edit_json, reference, save_with_tokenizer
 from tests.test_cli import ROOT
-from tests.training.runs import TEXTS, after_update, contents, records, same_weights, trained
+from tests.training.runs import TEXTS, after_update, contents, interrupted, records, same_weights, trained
 from uwaga import UwagaError
 from uwaga.training.folder import CHECKPOINT, RUN
 from uwaga.training.order import Order, derived
@@ -37,14 +37,6 @@ runs.trained(Path(sys.argv[1]), Path(sys.argv[2]), **{})
 @pytest.fixture(scope="module")
 def unbroken(tiny_folder, tmp_path_factory):
     trained(tiny_folder, out := tmp_path_factory.mktemp("unbroken"), **HARD)
-    return out
-
-
-def interrupted(model, out, step, **options):
-    with pytest.MonkeyPatch.context() as patch:
-        after_update(patch, lambda learner, at: at == step and signal.raise_signal(signal.SIGINT))
-        with pytest.raises(KeyboardInterrupt):
-            trained(model, out, **options)
     return out
 
 

@@ -60,7 +60,11 @@ class Network(Stack):
 
     def _scaled_head(self, x: Tensor, temperature: float = 1.0) -> tuple[Tensor, Tensor, Tensor | None]:
         """The input, the matrix and the bias of the product that gives the logits."""
-        scale, weight, bias = self.config.logit_scale / temperature, (self.head or self.embedding).weight, self.head_bias
+        scale, weight, bias = (
+            self.config.logit_scale / temperature,
+            (self.head or self.embedding).weight,
+            self.head_bias,
+        )
         return (x, weight, bias) if scale == 1 else (x * scale, weight, None if bias is None else bias * scale)
 
     def _packed(self, ids: Texts, target: Texts | None) -> Batch:

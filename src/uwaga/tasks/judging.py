@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from os.path import commonprefix
+from itertools import takewhile
 from typing import Any
 
 from uwaga.config import Config
@@ -64,10 +64,13 @@ def exchanges(
     tokenizer = framer.tokenizer
     if reads_chats(framer, config):
         wholes = [tokenizer.encode_chat([*prompt, reply], prompt=False) for reply in replies]
-        shared = list(commonprefix([tokenizer.encode_chat(prompt), *wholes]))
+        columns = zip(tokenizer.encode_chat(prompt), *wholes, strict=False)
+        shared = [ids[0] for ids in takewhile(lambda ids: len(set(ids)) == 1, columns)]
         first, seconds, cut = fitted(shared, [each[len(shared) :] for each in wholes], limit, tokenizer)
         return [Passage(framer.known(first + second)) for second in seconds], cut
-    first, *seconds = (each.ids for each in tokenizer.split([flattened(prompt), *(each["content"] for each in replies)]))
+    first, *seconds = (
+        each.ids for each in tokenizer.split([flattened(prompt), *(each["content"] for each in replies)])
+    )
     first, seconds, cut = fitted(first, seconds, limit - (config.context - framer.pair_room), tokenizer)
     return [framer.two(first, second) for second in seconds], cut
 

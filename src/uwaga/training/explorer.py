@@ -27,7 +27,9 @@ class Explorer(Learner):
     def __init__(self, *given: Any) -> None:
         super().__init__(*given)
         task = self.objective
-        self._samples, self._minibatches, self._reuse = (task.terms[name] for name in ("samples", "minibatches", "reuse"))
+        self._samples, self._minibatches, self._reuse = (
+            task.terms[name] for name in ("samples", "minibatches", "reuse")
+        )
         self._count = self.recipe.batch_size * self._samples
         if self._count < (least := max(2, self._minibatches)):
             raise UwagaError(f"{task.name} needs {least} replies a step to compare; raise --batch-size or --samples")
@@ -42,13 +44,17 @@ class Explorer(Learner):
         tokens = int(replies.sizes.sum())
         task.appraise(replies, seed)
         orders = (shuffled(len(replies), derived(seed, "pass", each)) for each in range(self._reuse))
-        first, *rest = (part.tolist() for each in orders for part in np.array_split(each, self._minibatches) if len(part))
+        first, *rest = (
+            part.tolist() for each in orders for part in np.array_split(each, self._minibatches) if len(part)
+        )
         self._pending = replies, rest, seed
         task.ratios.clear()
         slope = super().slope(replies, first, seed, between)
         facts = _facts(replies, bool(task.kl)) | {"first_ratio_error": float((torch.cat(task.ratios) - 1).abs().max())}
         shown = replies[0]
-        self.report = Report(facts, {"prompt": shown.question.prompt, "reply": shown.text, "reward": shown.reward}, tokens)
+        self.report = Report(
+            facts, {"prompt": shown.question.prompt, "reply": shown.text, "reward": shown.reward}, tokens
+        )
         return slope._replace(forward=forward)
 
     def update(self, slope: Slope, step: int, rate: float) -> None:
@@ -112,4 +118,8 @@ class Explorer(Learner):
 def _facts(replies: Sequence[Reply], referred: bool) -> dict[str, float]:
     """Means over the replies."""
     divergence = {"kl": fmean(float(each.divergence.sum()) for each in replies)} if referred else {}
-    return {"reward": fmean(each.reward for each in replies), **divergence, "length": fmean(len(each.tokens) for each in replies)}
+    return {
+        "reward": fmean(each.reward for each in replies),
+        **divergence,
+        "length": fmean(len(each.tokens) for each in replies),
+    }

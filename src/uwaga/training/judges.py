@@ -61,7 +61,9 @@ def _model(name: str | os.PathLike[str], label: str, device: torch.device, conti
     digest = hashlib.blake2b(weights.numpy().tobytes(), digest_size=8).hexdigest()
     classes = Classes(model.labels)
     if not label and head.outputs > 1:
-        raise UwagaError(f"say which of its labels to reward, as in {name}:{model.labels[-1]}; it has {listed(model.labels)}")
+        raise UwagaError(
+            f"say which of its labels to reward, as in {name}:{model.labels[-1]}; it has {listed(model.labels)}"
+        )
     wanted = classes.meant(label, "the label") if label else 0
 
     def read(question: Question, reply: str) -> Any:

@@ -73,7 +73,9 @@ class Loop:
         lr = rate(self.learner.recipe, step, standing.done + pace.stride() / 2)
         self.learner.update(slope, step, lr)
         before = standing.done
-        pace.stepped(pace.now() - began, slope.forward, self.learner.report.tokens or int(self.train.sizes[picks].sum()))
+        pace.stepped(
+            pace.now() - began, slope.forward, self.learner.report.tokens or int(self.train.sizes[picks].sum())
+        )
         standing.loss_sum += slope.loss
         standing.loss_count += slope.terms
         onward = step == 1 or int(RECORDS * standing.done) > int(RECORDS * before)

@@ -164,4 +164,10 @@ NEEDED = {
     ("out",): "--out, a folder for the model",
 }
 EXCLUSIVE = (("model", "preset"), ("minutes", "steps", "epochs"), ("resume", "overwrite"))
-DEPENDENT = {"set": "preset", "revision": "model", "lora": "model", "lora_targets": "lora", "pretrain_weight": "pretrain"}
+DEPENDENT = {
+    "set": "preset",
+    "revision": "model",
+    "lora": "model",
+    "lora_targets": "lora",
+    "pretrain_weight": "pretrain",
+}

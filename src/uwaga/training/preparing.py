@@ -69,7 +69,10 @@ def prepare(
     tables += [checked_table(eval_data, encoding, layout, merged=True)] if eval_data is not None else []
     origin = Origin(model, preset, overrides, revision, seed)
     kind = inferred(tasks, origin, *tables[0], chosen, languages)
-    train, *scored = (Dataset(table, columns_for(kind, table, first, chosen, languages), kind.conversations) for table, first in tables)
+    train, *scored = (
+        Dataset(table, columns_for(kind, table, first, chosen, languages), kind.conversations)
+        for table, first in tables
+    )
 
     spoken = _spoken(train, source, target)
     start = origin.start(kind.name, tokenizer, max_length, train, folder)

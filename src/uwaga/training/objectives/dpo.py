@@ -1,4 +1,7 @@
-"""Direct preference optimisation (Rafailov et al. 2023): a reply's score is kl * log(its probability / the reference's)."""
+"""Direct preference optimisation (Rafailov et al. 2023).
+
+A reply's score is kl * log(its probability / its probability under the reference).
+"""
 
 from collections.abc import Iterator, Sequence, Sized
 from dataclasses import dataclass

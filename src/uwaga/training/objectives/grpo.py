@@ -1,4 +1,4 @@
-"""Group relative policy optimisation (Shao et al. 2024): a reply's advantage is how it beats the others to its prompt."""
+"""Group relative policy optimisation (Shao et al. 2024): a reply is measured against the others to its prompt."""
 
 from typing import Any
 

@@ -121,7 +121,9 @@ class Rewarded(Policy):
         replies = [examples[index] for index in picks]
         lesson = self.replying([each.prompt for each in replies], [each.tokens for each in replies])
         marks = {name: torch.cat([each.marks[name] for each in replies]) for name in replies[0].marks}
-        return Practice(lesson.batch, lesson.targets, lesson.count, torch.cat([each.sampled for each in replies]), marks)
+        return Practice(
+            lesson.batch, lesson.targets, lesson.count, torch.cat([each.sampled for each in replies]), marks
+        )
 
     def measured(self, network: Network, lesson: Lesson, learns: bool) -> dict[str, Tensor]:
         """The marks that take a pass of a network. `learns` is false for held-out prompts."""
