@@ -32,4 +32,4 @@ def test_scores_and_saving_equal_transformers(family, tmp_path):
     model.save(tmp_path / "ours")
     again, report = type(theirs).from_pretrained(tmp_path / "ours", output_loading_info=True, **ANY_SHAPE)
     assert not any(report.values())
-    assert again(torch.tensor(texts[:1])).logits.equal(want[:1])
+    torch.testing.assert_close(again.state_dict(), theirs.state_dict(), rtol=0, atol=0)

@@ -1,7 +1,8 @@
 """Tiny models of each kind, and preferences and rewards with a plain rule in them."""
 
 import random
-from functools import cache
+
+from tokenizers.processors import TemplateProcessing
 
 from tests.support import ENGLISH, byte_tokenizer, edit_json, encoder, encoder_decoder, reference, save_with_tokenizer
 from uwaga.training import running
@@ -12,22 +13,21 @@ END = 263  # <|im_end|>
 MODELS = {
     "llama": reference,
     "gpt2": lambda: reference("gpt2"),  # it has dropout, and gets no chat template
-    "mamba": lambda: reference("mamba"),
-    "t5": lambda: encoder_decoder("t5", eos_token_id=END),
+    "mamba": lambda: reference("mamba", tie_word_embeddings=False),
+    "t5": lambda: encoder_decoder("t5", eos_token_id=END, tie_word_embeddings=False, num_layers=1, num_decoder_layers=1),
     "bert": lambda: encoder("bert", "ForMaskedLM"),
 }
 
 
-@cache
 def model_folder(factory, name):
-    """Do not change it."""
+    """Made once. Do not change it."""
+    if (folder := factory.getbasetemp() / f"aligning-{name}").exists():
+        return folder
     tokenizer = byte_tokenizer()
     if name == "t5":
-        from tokenizers.processors import TemplateProcessing
-
         frames = {"single": "$A <|im_end|>", "pair": "$A <|im_end|> $B <|im_end|>"}
         tokenizer.post_processor = TemplateProcessing(**frames, special_tokens=[("<|im_end|>", END)])
-    folder = save_with_tokenizer(MODELS[name](), factory.mktemp(name), tokenizer)
+    save_with_tokenizer(MODELS[name](), folder, tokenizer)
     if name != "llama":
         edit_json(folder / "tokenizer_config.json", "chat_template")
     return folder

@@ -18,6 +18,7 @@ HEADINGS = frozenset(
     (*TEXT_NAMES, *IMAGE_NAMES, *FIRST_NAMES, *SECOND_NAMES, *LABEL_NAMES, *QUESTION_NAMES, *CONTEXT_NAMES)
 ) | {"id", "tgt", "translation", "summary", "answer", "score", "prompt", "response", "instruction", "en", "english"}
 HEADINGS |= {"input", "output", "messages", "conversations", "tokens", "ner_tags", "anchor"}  # of data to train on
+HEADINGS |= {"chosen", "rejected"}
 
 _NUMBER = re.compile(r"\s*[-+]?(\d+([.,]\d*)?|[.,]\d+)([eE][-+]?\d+)?\s*")
 
