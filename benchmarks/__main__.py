@@ -7,7 +7,9 @@ from pathlib import Path
 
 from benchmarks import (
     against_trainer,
+    against_trl,
     agreement,
+    alignment,
     characters,
     decoders,
     encoding,
@@ -56,6 +58,10 @@ LEARNERS = {  # with what each reads
     },
     "learn-wnut": (against_trainer.wnut, against_trainer.WNUT),
     "learn-dolly": (against_trainer.dolly, against_trainer.DOLLY),
+    "learn-sentiment": (alignment.sentiment, alignment.SST2),
+    "learn-preferences": (alignment.preferences, alignment.QA),
+    "align-dpo": (against_trl.dpo, [against_trl.PAIRS]),
+    "align-grpo": (against_trl.grpo, [against_trl.OPENINGS]),
     "train-varied": (
         against_trainer.varied,
         [file for _, files, *_ in against_trainer.VARIED.values() for file in files],
@@ -84,12 +90,12 @@ parser.add_argument("--only", action="append", choices=FILES)
 parser.add_argument("--rounds", type=int, help="by default 2 for text to text and serving recurrent models, else 5")
 parser.add_argument("--search", action="store_true", help="also translate and summarise at half and twice each batch")
 learners = parser.add_argument_group(
-    "learn-* and train-varied", "The learn-* suites take hours, and run only if named."
+    "learn-*, align-* and train-varied", "The learn-* suites take hours, and run only if named."
 )
 learners.add_argument("--keep", type=Path, metavar="DIR", help="keep the trained folders there")
 learners.add_argument("--minutes", type=float, help="the length of a timed run")
 learners.add_argument("--epochs", type=float, help="the length of learn-wnut")
-learners.add_argument("--rows", type=int, help="the first so many rows, in learn-dolly and train-varied")
+learners.add_argument("--rows", type=int, help="the first so many rows, in the suites that can take fewer")
 learners.add_argument("--peer-pass", type=int, metavar="ROWS", help="Trainer accumulates a batch from passes so small")
 arguments, threads = parser.parse_args(), machine.threads()
 chosen = arguments.only or [suite for suite in FILES if not suite.startswith("learn-")]

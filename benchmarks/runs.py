@@ -26,6 +26,13 @@ class Bench:
         (self.out / name).write_text(text, encoding="utf-8")
         return self.out / name
 
+    def table(self, name, rows):
+        return self.written(name, "".join(json.dumps(row) + "\n" for row in rows))
+
+    def records(self, file, lines):
+        with open(self.head(file, lines), encoding="utf-8") as opened:
+            return list(map(json.loads, opened))
+
     def head(self, file, lines):
         """A file's first lines, or with None, the file."""
         if lines is None:

@@ -14,7 +14,9 @@ MODELS = {
     "llama": reference,
     "gpt2": lambda: reference("gpt2"),  # it has dropout, and gets no chat template
     "mamba": lambda: reference("mamba", tie_word_embeddings=False),
-    "t5": lambda: encoder_decoder("t5", eos_token_id=END, tie_word_embeddings=False, num_layers=1, num_decoder_layers=1),
+    "t5": lambda: encoder_decoder(
+        "t5", eos_token_id=END, tie_word_embeddings=False, num_layers=1, num_decoder_layers=1
+    ),
     "bert": lambda: encoder("bert", "ForMaskedLM"),
 }
 

@@ -3,7 +3,9 @@
 import csv
 import json
 import math
+import os
 from functools import partial
+from unittest.mock import patch
 
 import datasets
 import peft
@@ -44,9 +46,10 @@ def their_loss(kind, model, folder, rows, **given):
     """Of all the rows as one batch."""
     tokenizer = transformers.AutoTokenizer.from_pretrained(folder, pad_token="<s>")
     config = getattr(trl, f"{kind}Config")(str(folder / "trl"), use_cpu=True, bf16=False, report_to="none")
-    trainer = getattr(trl, f"{kind}Trainer")(
-        model, args=config, train_dataset=datasets.Dataset.from_list(rows), processing_class=tokenizer, **given
-    )
+    with patch.dict(os.environ, CI="true"):  # or it would send usage statistics
+        trainer = getattr(trl, f"{kind}Trainer")(
+            model, args=config, train_dataset=datasets.Dataset.from_list(rows), processing_class=tokenizer, **given
+        )
     return trainer.compute_loss(trainer.model, trainer.data_collator(list(trainer.train_dataset))).item()
 
 
@@ -138,7 +141,7 @@ def test_a_score_is_read_at_the_last_token_when_padding_is_the_end_token(folder,
 
 @pytest.mark.parametrize(("name", "lora"), [("llama", None), ("gpt2", 4), ("t5", 4), ("mamba", None)])
 def test_dpo_starts_at_ln_2_and_learns(named, tmp_path, name, lora):
-    result = aligned(named(name), tmp_path, "dpo", lora=lora, steps=8)
+    result = aligned(named(name), tmp_path, "dpo", lora=lora, lr=0.02 if lora else 0.005, steps=8)
     assert records(tmp_path, "loss")[0]["loss"] == pytest.approx(math.log(2), abs=1e-6)
     assert result["eval_accuracy"] == 100
     assert result["eval_loss"] < 0.5

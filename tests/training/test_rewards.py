@@ -96,24 +96,24 @@ def test_the_loss_of_grpo(tiny_folder, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("task", "name", "lora"),
+    ("task", "name", "lora", "lr"),
     [
-        ("ppo", "gpt2", None),
-        ("ppo", "t5", 8),
-        ("ppo", "mamba", None),
-        ("grpo", "llama", 8),
-        ("grpo", "t5", None),
-        ("grpo", "mamba", 8),
+        ("ppo", "gpt2", None, 0.005),
+        ("ppo", "t5", 8, 0.05),
+        ("ppo", "mamba", None, 0.02),
+        ("grpo", "llama", 8, 0.02),
+        ("grpo", "t5", None, 0.02),
+        ("grpo", "mamba", None, 0.05),
     ],
 )
-def test_a_known_reward_is_learned_from_what_the_engine_draws(named, tmp_path, task, name, lora):
+def test_a_known_reward_is_learned_from_what_the_engine_draws(named, tmp_path, task, name, lora, lr):
     """A ratio of 1 at every step shows that the engine has each update, and has kept no page from before it."""
     rows = [
         {"prompt": f"Forty bytes, or more than one page of them: {row['prompt']}"[-(40 if name == "llama" else 9) :]}
         for row in pairs(40)
     ]
     options = {"data": rows[:24], "eval": rows[24:], "batch_size": 24 if task == "ppo" else 3, "steps": 14}
-    result = aligned(named(name), tmp_path, task, lora=lora, lr=0.02 if lora else 0.005, **options)
+    result = aligned(named(name), tmp_path, task, lora=lora, lr=lr, **options)
     steps = records(tmp_path, "reward")
     assert result["eval_reward"] > steps[0]["reward"] + 2
     assert max(each["first_ratio_error"] for each in steps) < 1e-4

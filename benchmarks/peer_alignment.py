@@ -1,0 +1,99 @@
+"""Repeats a run of ours in TRL. The job is a JSON file, beside which it leaves its results."""
+
+import json
+import math
+import sys
+import time
+from pathlib import Path
+
+import datasets
+import torch
+import transformers
+import trl
+
+from benchmarks import rewards
+
+KINDS = {"reward": "Reward", "dpo": "DPO", "grpo": "GRPO"}
+
+
+class Watch(transformers.TrainerCallback):
+    """Times the steps, each with the making of its batch."""
+
+    def __init__(self):
+        self.seconds, self.since = [], time.perf_counter()
+
+    def on_step_end(self, *_, **__):
+        self.seconds.append(time.perf_counter() - self.since)
+        self.since = time.perf_counter()
+
+
+def varied(prompts, completions, **_):
+    return list(map(rewards.varied, prompts, completions))
+
+
+def _arguments(job, folder):
+    """Its activation checkpointing is off, which makes it faster."""
+    settings, task = job["settings"], job["settings"]["task"]
+    batch = settings["batch_size"] * settings.get("samples", 1)
+    rows = max(rows for rows in range(1, (job["pass"] or batch) + 1) if batch % rows == 0)
+    own = {} if task == "reward" else {"beta": settings["kl"]}
+    if task == "grpo":
+        own |= {"num_generations": settings["samples"], "max_completion_length": settings["max_tokens"]}
+    return getattr(trl, f"{KINDS[task]}Config")(
+        output_dir=str(folder),
+        max_steps=settings["steps"],
+        per_device_train_batch_size=rows,
+        gradient_accumulation_steps=batch // rows,
+        optim="adamw_torch_fused",
+        learning_rate=settings["lr"],
+        warmup_steps=math.ceil(settings["warmup_share"] * settings["steps"]),
+        adam_beta1=settings["betas"][0],
+        adam_beta2=settings["betas"][1],
+        weight_decay=settings["weight_decay"],
+        max_grad_norm=settings["clip"],
+        seed=settings["seed"],
+        bf16=job["bfloat16"],
+        gradient_checkpointing=False,
+        use_cpu=True,
+        dataloader_pin_memory=False,
+        save_strategy="no",
+        report_to="none",
+        logging_steps=max(settings["steps"] // 10, 1),
+        disable_tqdm=True,
+        **own,
+    )
+
+
+def main(file):
+    job, watch = json.loads(file.read_text()), Watch()
+    task = job["settings"]["task"]
+    torch.set_num_threads(job["threads"])
+    transformers.set_seed(job["settings"]["seed"])
+    tokenizer = transformers.AutoTokenizer.from_pretrained(
+        job["model"], padding_side="left" if task == "grpo" else "right"
+    )
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    if task == "reward":
+        model = transformers.AutoModelForSequenceClassification.from_pretrained(
+            job["model"], num_labels=1, dtype=torch.float32
+        )
+    else:
+        model = transformers.AutoModelForCausalLM.from_pretrained(job["model"], dtype=torch.float32)
+    trainer = getattr(trl, f"{KINDS[task]}Trainer")(
+        model,
+        args=_arguments(job, file.parent),
+        train_dataset=datasets.Dataset.from_list(job["rows"]),
+        processing_class=tokenizer,
+        callbacks=[watch],
+        **({"reward_funcs": varied} if task == "grpo" else {}),
+    )
+    trainer.train()
+    if task == "reward":
+        trainer.save_model(str(file.parent))
+    key = "completions/mean_length"
+    lengths = [each[key] for each in trainer.state.log_history if key in each]
+    file.with_name("results.json").write_text(json.dumps({"seconds": watch.seconds, "lengths": lengths}))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
