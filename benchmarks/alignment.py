@@ -1,5 +1,6 @@
 """What the tasks of alignment reach, on prompts that they were not trained on."""
 
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from statistics import fmean
 
@@ -22,7 +23,15 @@ METHODS = {"ppo": [], "grpo": []}  # with any options beyond the defaults
 QA = ["qa-feedback/train.jsonl", "qa-feedback/dev.jsonl"]
 ANSWERER, ANSWER = peers.SMALL, 128  # tokens
 DRAWS = 4  # of each model's replies to a prompt
-PLAIN = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "seed": 1}
+PLAIN = {"temperature": 1.0, "top_k": 0, "top_p": 1.0}
+
+
+def _drawn(call, prompts, **options):
+    """Each prompt has a seed of its own, or all their replies would follow the same random numbers."""
+    with ThreadPoolExecutor(32) as pool:
+        return list(
+            pool.map(lambda seed, prompt: call(prompt, seed=seed, **PLAIN, **options), range(len(prompts)), prompts)
+        )
 
 
 def _openings(bench):
@@ -38,7 +47,7 @@ def _openings(bench):
 
 def _continuations(folder, start, openings, judges):
     """The shares that each judge finds positive, the divergence of a reply, and the share of distinct bigrams."""
-    replies = uwaga.load(folder).generate(openings, max_tokens=CONTINUATION, **PLAIN)
+    replies = _drawn(uwaga.load(folder).generate, openings, max_tokens=CONTINUATION)
     texts = [opening + reply.text for opening, reply in zip(openings, replies, strict=True)]
     verdicts = judges[0].classify(texts), judges[1].classify(texts, labels=["positive", "negative"])
     shares = [fmean(best.label.lower() == "positive" for best, *_ in each) for each in verdicts]
@@ -111,7 +120,7 @@ def _show_accuracy(judges, pairs):
 def _show_wins(judges, start, runs, prompts):
     asked, scores, rows = [each for each in prompts for _ in range(DRAWS)], {}, []
     for name, run in {"chat": start, **runs}.items():
-        drawn = uwaga.load(run.folder).chat(prompts, n=DRAWS, max_tokens=ANSWER, **PLAIN)
+        drawn = _drawn(uwaga.load(run.folder).chat, prompts, n=DRAWS, max_tokens=ANSWER)
         replies = [reply for own in drawn for reply in own]
         scores[name] = [_scores(judge, asked, [reply.text for reply in replies]) for judge in judges.values()]
         wins = [

@@ -11,7 +11,16 @@ import pytest
 import torch
 
 import uwaga
-from tests.support import edit_json, encoder, save_with_tokenizer
+from tests.support import (
+    ENGLISH,
+    GERMAN,
+    edit_json,
+    encoder,
+    encoder_decoder,
+    marian_folder,
+    reference,
+    save_with_tokenizer,
+)
 from tests.test_cli import run
 from tests.training import lessons
 from tests.training.aligning import aligned, letters, model_folder, pairs, turns
@@ -136,6 +145,16 @@ def test_the_distribution_that_is_scored_is_the_one_drawn_from(folder, tmp_path,
     assert len(seen) > 10
     for text, share in want.most_common(3):
         assert abs(seen[text] / 601 - share) < 4 * math.sqrt(share * (1 - share) / 601)
+
+
+@pytest.mark.parametrize("name", ["rwkv", "jamba", "bart", "marian"])
+def test_the_engine_and_the_trainer_agree_at_a_temperature(tmp_path, name):
+    if name == "marian":
+        marian_folder(base := tmp_path / "base", ENGLISH, GERMAN)
+    else:
+        save_with_tokenizer((encoder_decoder if name == "bart" else reference)(name), base := tmp_path / "base")
+    aligned(base, tmp_path / "out", "ppo", temperature=0.7, steps=2, recompute=True, max_length=8, eval=pairs(2))
+    assert max(each["first_ratio_error"] for each in records(tmp_path / "out", "reward")) < 1e-4
 
 
 def test_a_heavier_penalty_keeps_the_model_closer(named, tmp_path):

@@ -7,6 +7,7 @@ from dataclasses import replace
 import torch
 
 from uwaga.checkpoint import Checkpoint
+from uwaga.config import Precision
 from uwaga.engine import Engine, Generation, Sampling
 from uwaga.model.adapters import Adapters
 from uwaga.model.loading import started
@@ -35,8 +36,8 @@ class Rollouts:
         tempered.outline, tempered.layers = outline(tempered.config), layers
         adapters, count = Adapters(tempered), min(count, MOST_AT_ONCE)
         tokens, states = (None, None) if device.type == "cpu" else (count * (longest + 2 * PAGE), 4 * count)
-        precision = "bfloat16" if dtype == torch.bfloat16 else "float32"
-        model = started(lambda: adapters, precision, device, torch.get_num_threads(), tokens, states, None)  # type: ignore[arg-type]
+        precision: Precision = "bfloat16" if dtype == torch.bfloat16 else "float32"
+        model = started(lambda: adapters, precision, device, torch.get_num_threads(), tokens, states, None)
         assert isinstance(model.engine, Engine)
         self.engine, self._tokenizer = model.engine, model.tokenizer
         self._weights = adapters.weights(lambda name: iter([network.get_parameter(name).detach()]), layers)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from uwaga.errors import UwagaError
-from uwaga.tasks.judging import fitted, shortened
+from uwaga.tasks.judging import fitted
 from uwaga.training.corpus import Stored
 from uwaga.training.objective import Lesson
 from uwaga.training.objectives.policy import Policy, logprobs
@@ -43,8 +43,7 @@ class Dpo(Comparing, Policy):
             prompt, replies, cut = fitted(prompt, replies, self.limit, self.speller.tokenizer)
         else:
             cut = max(map(len, [prompt, *replies])) > self.limit
-            prompt = shortened(prompt, self.limit, self.speller.tokenizer)
-            replies = [each[: self.limit] for each in replies]
+            prompt, replies = self.fitting(prompt), [each[: self.limit] for each in replies]
         check_different(replies[0], replies[1], cut)
         yield Example([prompt, *replies], cut)
 

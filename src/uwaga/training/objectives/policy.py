@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uwaga.checkpoint import Checkpoint
 from uwaga.nn import Network
-from uwaga.tasks.judging import flattened
+from uwaga.tasks.judging import flattened, shortened
 from uwaga.text.template import Message
 from uwaga.training.corpus import Ids
 from uwaga.training.objective import Lesson
@@ -57,6 +57,12 @@ class Policy(Conversing):
         if self.chats:
             return speller.framer.known(speller.tokenizer.encode_chat(prompt))
         return speller.before + speller.ids(flattened(prompt)) + ([] if self.start is None else speller.after)
+
+    def fitting(self, prompt: list[int]) -> list[int]:
+        """Within the limit. A decoder keeps the end, which leads into its reply, and an encoder the start."""
+        if self.start is None or len(prompt) <= self.limit:
+            return shortened(prompt, self.limit, self.speller.tokenizer)
+        return prompt[: self.limit - len(self.speller.after)] + self.speller.after
 
     def reply_ids(self, prompt: Sequence[Message], reply: Message) -> list[int]:
         """With its end token."""

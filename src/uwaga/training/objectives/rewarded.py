@@ -12,7 +12,7 @@ from torch import Tensor
 from uwaga.data.names import TEXT_NAMES
 from uwaga.errors import UwagaError
 from uwaga.nn import Network
-from uwaga.tasks.judging import flattened, shortened
+from uwaga.tasks.judging import flattened
 from uwaga.training.corpus import Ids, Stored
 from uwaga.training.judges import Question, judge_named
 from uwaga.training.objective import Lesson
@@ -105,7 +105,7 @@ class Rewarded(Policy):
             raise Dropped("as empty")
         question = Question(messages, not isinstance(values.get("prompt"), list | tuple), values.get("answer"))
         stored = list(json.dumps(question, default=str).encode())
-        yield Example([shortened(ids, self.limit, self.speller.tokenizer), stored], len(ids) > self.limit)
+        yield Example([self.fitting(ids), stored], len(ids) > self.limit)
 
     def asked(self, examples: Stored, index: int) -> tuple[Ids, Question]:
         prompt, stored = examples.parts(index, None)
