@@ -75,8 +75,8 @@ def test_ppo_charges_each_token_for_its_divergence(tiny_folder, tmp_path):
     """The penalties are -1, 0 and +1, so the replies earn 2 and 2 + 2 = 4 with the second's reward of 3."""
     task, network, replies = begun(tiny_folder, tmp_path, "ppo", kl=0.5)
     replies[1].reward = 3.0
-    for reply, reference, values in zip(replies, ([-7.0, -6.0], [-5.0]), ([0.5, 0.25], [1.0]), strict=True):
-        reply.marks = {"reference": torch.tensor(reference), "values": torch.tensor(values)}
+    for reply, referred, values in zip(replies, ([-7.0, -6.0], [-5.0]), ([0.5, 0.25], [1.0]), strict=True):
+        reply.marks = {"reference": torch.tensor(referred), "values": torch.tensor(values)}
     task.appraise(replies, 0)
     unit = 1 / (math.sqrt(2) + 1e-4)  # the rewards, less the mean of 3, are -1, 0 and 1 of these
     advantages = torch.tensor([-unit + 0.25 - 0.5 + 0.95 * -0.25, -0.25, unit - 1.0])
@@ -108,7 +108,7 @@ def test_the_loss_of_grpo(tiny_folder, tmp_path):
     ("task", "name", "lora", "lr"),
     [
         ("ppo", "gpt2", None, 0.005),
-        ("ppo", "t5", 8, 0.05),
+        ("ppo", "t5", None, 0.02),
         ("ppo", "mamba", None, 0.02),
         ("grpo", "llama", 8, 0.02),
         ("grpo", "t5", None, 0.02),
@@ -117,14 +117,12 @@ def test_the_loss_of_grpo(tiny_folder, tmp_path):
 )
 def test_a_known_reward_is_learned_from_what_the_engine_draws(named, tmp_path, task, name, lora, lr):
     """A ratio of 1 at every step shows that the engine has each update, and has kept no page from before it."""
-    rows = [
-        {"prompt": f"Forty bytes, or more than one page of them: {row['prompt']}"[-(40 if name == "llama" else 9) :]}
-        for row in pairs(40)
-    ]
-    options = {"data": rows[:24], "eval": rows[24:], "batch_size": 24 if task == "ppo" else 3, "steps": 14}
+    length = 32 if name == "llama" else 3
+    rows = [{"text": row["prompt"].rjust(length)[-length:] + ":"} for row in pairs(40)]
+    options = {"data": rows[:24], "eval": rows[24:], "batch_size": 8, "samples": 8, "max_tokens": 3, "steps": 10}
     result = aligned(named(name), tmp_path, task, lora=lora, lr=lr, **options)
     steps = records(tmp_path, "reward")
-    assert result["eval_reward"] > steps[0]["reward"] + 2
+    assert result["eval_reward"] > 3 * steps[0]["reward"] > 0
     assert max(each["first_ratio_error"] for each in steps) < 1e-4
     assert abs(steps[0]["kl"]) < 1e-4 < 1 < result["eval_kl"]
 
@@ -148,12 +146,14 @@ def test_the_distribution_that_is_scored_is_the_one_drawn_from(folder, tmp_path,
 
 
 @pytest.mark.parametrize("name", ["rwkv", "jamba", "bart", "marian"])
-def test_the_engine_and_the_trainer_agree_at_a_temperature(tmp_path, name):
+def test_the_engine_and_the_trainer_agree_with_an_adapter_and_a_temperature(tmp_path, name):
     if name == "marian":
         marian_folder(base := tmp_path / "base", ENGLISH, GERMAN)
     else:
         save_with_tokenizer((encoder_decoder if name == "bart" else reference)(name), base := tmp_path / "base")
-    aligned(base, tmp_path / "out", "ppo", temperature=0.7, steps=2, recompute=True, max_length=8, eval=pairs(2))
+    aligned(
+        base, tmp_path / "out", "ppo", temperature=0.7, lora=4, steps=2, recompute=True, max_length=8, eval=pairs(2)
+    )
     assert max(each["first_ratio_error"] for each in records(tmp_path / "out", "reward")) < 1e-4
 
 
