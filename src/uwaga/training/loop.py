@@ -111,8 +111,7 @@ class Loop:
         self._record(eval_loss=score.loss, eval_accuracy=score.accuracy, **facts)
         if best := standing.best_loss is None or score.beats(Score(standing.best_loss, standing.best_accuracy)):
             self._publish()
-            standing.best_step, standing.best_facts = standing.step, facts
-            standing.best_loss, standing.best_accuracy = score.loss, score.accuracy
+            standing.best_step, standing.best_loss, standing.best_accuracy = standing.step, score.loss, score.accuracy
         accuracy = _told(score.facts) if score.accuracy is None else f", accuracy {score.accuracy:.1f}%"
         verdict = ", the best so far" if best else ""
         note(f"Step {standing.step:,} ({standing.done:.0%}): held-out loss {score.loss:.4f}{accuracy}{verdict}")

@@ -3,7 +3,7 @@
 import math
 import time
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 SCORING_SHARE = 0.04  # of a run's time, for the evaluations before the last
 EVALUATIONS = 20  # at most, unless the user asks for more
@@ -26,7 +26,6 @@ class Standing:
     best_step: int | None = None
     best_loss: float | None = None
     best_accuracy: float | None = None
-    best_facts: dict[str, float] = field(default_factory=dict)
 
 
 class Pace(ABC):

@@ -134,7 +134,7 @@ class Run:
         with deferred() as check, closing(Logs(folder, standing.records)) as logs:
             pace, sides = self._pace(standing), (self._prepared.train, self._prepared.held_out)
             Loop(learner, *sides, self._order, self._options.seed, pace, folder, logs, self._saver(), check).run()
-            folder.record(self._settings, result := self._result(standing, pace.now()))
+            folder.record(self._settings, result := self._result(standing, pace.now(), logs))
             folder.shed()
         if self._options.minutes and standing.step == 1:
             note("--minutes left time for only one step after starting up; give it more.")
@@ -203,7 +203,8 @@ class Run:
         if self._options.resume:
             note(f"Going on after step {standing.step:,}." if standing.step else "There are no steps to resume yet.")
 
-    def _result(self, standing: Standing, seconds: float) -> Facts:
+    def _result(self, standing: Standing, seconds: float, logs: Logs) -> Facts:
+        scored = (record for record in logs.records if record["step"] == standing.best_step)
         result = {
             "task": self._prepared.task,
             "steps": standing.step,
@@ -213,7 +214,7 @@ class Run:
             "best_step": standing.best_step,
             "eval_loss": standing.best_loss,
             "eval_accuracy": standing.best_accuracy,
-            **standing.best_facts,
+            **{name: best[name] for best in scored for name in best if name.startswith("eval_")},
         }
         return {name: value for name, value in result.items() if value is not None}
 
