@@ -12,6 +12,7 @@ import transformers
 import trl
 
 from benchmarks import rewards
+from benchmarks.peer_training import arguments_for
 
 KINDS = {"reward": "Reward", "dpo": "DPO", "grpo": "GRPO"}
 
@@ -40,26 +41,9 @@ def _arguments(job, folder):
     if task == "grpo":
         own |= {"num_generations": settings["samples"], "max_completion_length": settings["max_tokens"]}
     return getattr(trl, f"{KINDS[task]}Config")(
-        output_dir=str(folder),
-        max_steps=settings["steps"],
-        per_device_train_batch_size=rows,
-        gradient_accumulation_steps=batch // rows,
-        optim="adamw_torch_fused",
-        learning_rate=settings["lr"],
+        **arguments_for(job, folder, batch, rows),
         warmup_steps=math.ceil(settings["warmup_share"] * settings["steps"]),
-        adam_beta1=settings["betas"][0],
-        adam_beta2=settings["betas"][1],
-        weight_decay=settings["weight_decay"],
-        max_grad_norm=settings["clip"],
-        seed=settings["seed"],
-        bf16=job["bfloat16"],
         gradient_checkpointing=False,
-        use_cpu=True,
-        dataloader_pin_memory=False,
-        save_strategy="no",
-        report_to="none",
-        logging_steps=max(settings["steps"] // 10, 1),
-        disable_tqdm=True,
         **own,
     )
 

@@ -103,6 +103,32 @@ def _rows_in_a_pass(job, longest):
     return max(rows for rows in range(1, most + 1) if batch % rows == 0)
 
 
+def arguments_for(job, folder, batch, rows):
+    """Our settings, for a batch that is taken in passes of so many rows."""
+    settings = job["settings"]
+    return {
+        "output_dir": str(folder),
+        "max_steps": settings["steps"],
+        "per_device_train_batch_size": rows,
+        "gradient_accumulation_steps": batch // rows,
+        "optim": "adamw_torch_fused",
+        "learning_rate": settings["lr"],
+        "adam_beta1": settings["betas"][0],
+        "adam_beta2": settings["betas"][1],
+        "adam_epsilon": settings["eps"],
+        "weight_decay": settings["weight_decay"],
+        "max_grad_norm": settings["clip"],
+        "seed": settings["seed"],
+        "bf16": job["bfloat16"],
+        "use_cpu": True,
+        "dataloader_pin_memory": False,
+        "save_strategy": "no",
+        "report_to": "none",
+        "logging_steps": max(settings["steps"] // 10, 1),
+        "disable_tqdm": True,
+    }
+
+
 def main(file):
     job = json.loads(file.read_text())
     settings, task = job["settings"], job["settings"]["task"]
@@ -117,28 +143,10 @@ def main(file):
     )
     rows = _rows_in_a_pass(job, max(len(each["input_ids"]) for each in train))
     arguments = transformers.TrainingArguments(
-        output_dir=str(file.parent),
-        max_steps=settings["steps"],
-        per_device_train_batch_size=rows,
-        gradient_accumulation_steps=settings["batch_size"] // rows,
+        **arguments_for(job, file.parent, settings["batch_size"], rows),
         train_sampling_strategy="group_by_length",
-        optim="adamw_torch_fused",
-        learning_rate=settings["lr"],
-        adam_beta1=settings["betas"][0],
-        adam_beta2=settings["betas"][1],
-        adam_epsilon=settings["eps"],
-        weight_decay=settings["weight_decay"],
-        max_grad_norm=settings["clip"],
         label_smoothing_factor=settings["smoothing"],
-        seed=settings["seed"],
-        bf16=job["bfloat16"],
-        use_cpu=True,
-        dataloader_pin_memory=False,
         remove_unused_columns=False,
-        save_strategy="no",
-        report_to="none",
-        logging_steps=max(settings["steps"] // 10, 1),
-        disable_tqdm=True,
     )
     watch = Watch(job, sorted(dev, key=lambda each: each["size"]), rows)
     Trainer(job, watch, model=model, args=arguments, train_dataset=train).train()
