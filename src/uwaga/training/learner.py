@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from uwaga.checkpoint.refit import OUTPUT
 from uwaga.training.hardware import Hardware
 from uwaga.training.objective import Examples, Lesson, Objective, moved
 from uwaga.training.optimisers import optimisers
@@ -65,7 +66,8 @@ class Learner:
         needed = 3 * sum(each.nbytes for each in self.parameters.values())
         way_out = "train an adapter with --lora, or choose a smaller model"
         self.hardware.require_memory("for gradients and moments, training", needed, way_out)
-        heads = {f"network.{name}" for name in new} | {name for name in self.parameters if name.startswith("extras.")}
+        heads = {f"network.{name}" for name in new if name in OUTPUT}
+        heads |= {name for name in self.parameters if name.startswith("extras.")}
         self._optimisers = optimisers(self.parameters, recipe, dtype, heads)
 
     def weights(self) -> dict[str, Tensor]:
