@@ -250,7 +250,7 @@ def biases_at(bias: tuple[float, ...] | Buckets, distance: Tensor) -> Tensor:
 
 def _by_head(table: Tensor, buckets: Tensor) -> Tensor:
     """As table.T[:, buckets], whose gradient threads would sum in any order."""
-    return table.T.gather(1, buckets.flatten().expand(table.shape[1], -1)).unflatten(1, buckets.shape)
+    return table.T.gather(1, buckets.flatten().expand(table.shape[1], -1)).view(-1, *buckets.shape)
 
 
 def _slots(segment: Segment, start: int, device: torch.device) -> tuple[Tensor, Tensor]:
