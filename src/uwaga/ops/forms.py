@@ -97,6 +97,12 @@ def cross_entropy(x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tenso
 
 
 @op
+def logprobs(x: Tensor, weight: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+    """Of each row's target, under the logits that a head gives."""
+    return -functional.cross_entropy(functional.linear(x, weight, bias).float(), targets, reduction="none")
+
+
+@op
 def norm(x: Tensor, gain: Tensor, shift: Tensor | None, eps: float, centre: bool) -> Tensor:
     """LayerNorm over the last dimension; without `centre`, RMSNorm."""
     y = x.float()
@@ -244,7 +250,7 @@ def biases_at(bias: tuple[float, ...] | Buckets, distance: Tensor) -> Tensor:
 
 def _by_head(table: Tensor, buckets: Tensor) -> Tensor:
     """As table.T[:, buckets], whose gradient threads would sum in any order."""
-    return table.T.gather(1, buckets.flatten().expand(table.shape[1], -1)).unflatten(1, buckets.shape)
+    return table.T.gather(1, buckets.flatten().expand(table.shape[1], -1)).view(-1, *buckets.shape)
 
 
 def _slots(segment: Segment, start: int, device: torch.device) -> tuple[Tensor, Tensor]:
