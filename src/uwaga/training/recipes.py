@@ -27,20 +27,21 @@ class Recipe:
     weight_decay: float = 0.01
     clip: float = 1.0
     dropout: float = 0.0
+    dropout_after: int = 0  # epochs. Text that is read for the first time cannot be learned by heart
     smoothing: float = 0.0
     head_boost: float = 1.0  # of the rate, for the last layer of a head that a trained model gains
     pass_tokens: int = 0  # 0 is as many as the hardware has room for
 
 
 UNRECORDED = ("epochs", "batch_tokens")  # a run records the steps and the batch size that follow from them
-UNTUNED = {"head_boost": 1.0}  # for a run whose record lacks them
+UNTUNED = {"head_boost": 1.0, "dropout_after": 0}  # for a run whose record lacks them
 STARTS: dict[Start, Recipe] = {
     "scratch": Recipe(lr=3e-3, batch_size=64, epochs=5, optimizer="muon", weight_decay=0.1),
     "full": Recipe(lr=5e-5, batch_size=16, epochs=3),
     "lora": Recipe(lr=5e-4, batch_size=16, epochs=3, weight_decay=0.0),
 }
 TASKS: dict[tuple[str, Start], dict[str, Any]] = {
-    ("causal", "scratch"): {"batch_tokens": 2048, "schedule": "plateau"},
+    ("causal", "scratch"): {"batch_tokens": 2048, "schedule": "plateau", "dropout": 0.15, "dropout_after": 1},
     ("seq2seq", "scratch"): {"batch_size": 128, "epochs": 10, "dropout": 0.1, "smoothing": 0.1},
     ("classify", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
     ("tag", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
@@ -94,6 +95,8 @@ def recipe_for(
     if options.schedule == "paper":
         warmup = PAPER_WARMUP if options.warmup is None else options.warmup
         recipe = replace(recipe, **PAPER, warmup=warmup, lr=1 / math.sqrt(config.width * max(warmup, 1)))
+    if options.dropout is not None or options.schedule == "paper":
+        recipe = replace(recipe, dropout_after=0)
     given = {each.name: getattr(options, each.name, None) for each in fields(Recipe)}
     return replace(recipe, **{name: value for name, value in given.items() if value is not None})
 
