@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from tests.support import error, network, random_ids
-from uwaga.config import AttentionConfig, Config, FeedForwardConfig, HeadConfig, LearnedPositions
+from uwaga.config import AttentionConfig, Config, FeedForwardConfig, HeadConfig, ImageConfig, LearnedPositions
 from uwaga.ops import Batch
 from uwaga.training.learner import Learner
 from uwaga.training.objective import Lesson, Objective
@@ -205,10 +205,18 @@ def test_only_a_new_last_layer_gets_the_higher_rate():
         assert error(boosted.weights()[name] - was, factor * (plain.weights()[name] - was)) < 1e-4
 
 
-@pytest.mark.parametrize(("start", "lr"), [("full", None), ("full", 1e-3), ("lora", None)])
-def test_a_new_heads_rate_follows_its_labels(start, lr):
-    recipe = recipe_for(checked(model="x", data="x", out="x", lr=lr), "classify", start, LABELLER, 30)
+@pytest.mark.parametrize(
+    ("start", "given"), [("full", {}), ("full", {"lr": 1e-3}), ("full", {"schedule": "paper"}), ("lora", {})]
+)
+def test_a_new_heads_rate_follows_its_labels(start, given):
+    recipe = recipe_for(checked(model="x", data="x", out="x", **given), "classify", start, LABELLER, 30)
     assert recipe.lr * recipe.head_boost == pytest.approx(8e-3)
+
+
+@pytest.mark.parametrize("start", ["full", "lora"])
+def test_images_of_many_patches_still_come_in_batches(start):
+    config = replace(LABELLER, image=ImageConfig((224, 224), (4, 4), 3))
+    assert recipe_for(checked(model="x", data="x", out="x"), "classify", start, config, 3136).batch_size == 8
 
 
 def test_leaving_out_the_rows_that_are_not_scored_changes_nothing():

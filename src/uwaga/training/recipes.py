@@ -48,12 +48,12 @@ TASKS: dict[tuple[str, Start], dict[str, Any]] = {
     ("causal", "full"): {"epochs": 1},
     ("chat", "full"): {"batch_size": 8, "epochs": 1},
     ("classify", "full"): {"lr": 1e-4, "batch_size": 32, "dropout": 0.1},
-    ("classify images", "full"): {"batch_size": 8, "batch_tokens": 32_768},
     ("tag", "full"): {"dropout": 0.1},
     ("contrastive", "full"): {"lr": 2e-5, "batch_size": 32, "epochs": 1},
     ("causal", "lora"): {"epochs": 1},
     ("chat", "lora"): {"batch_size": 8, "epochs": 1},
 }
+IMAGES: dict[str, Any] = {"batch_size": 8, "batch_tokens": 32_768}  # for a trained model
 NARROW, NARROW_RATE = 128, 0.012  # for a new language model. A wider one gets less, since Muon's steps grow with width
 BASE_WIDTH = 768  # of the text encoders that the rates for labels suit. A wider one gets less, and a narrower more
 HEAD_RATE, MOST_LABELS = 1e-3, 100  # times the root of the labels, since a step sees few of each among many
@@ -81,20 +81,21 @@ def recipe_for(
 ) -> Recipe:
     """`mean_size` is an example's, in tokens."""
     recipe = replace(STARTS[start], **TASKS.get((task, start), {}))
-    if config.image and start == "full":
-        recipe = replace(STARTS[start], **TASKS["classify images", start])
+    if config.image and start != "scratch":
+        recipe = replace(STARTS[start], **IMAGES)
     batch_size = max(1, min(recipe.batch_size, round(recipe.batch_tokens / mean_size)))
     recipe = replace(recipe, batch_size=batch_size, pass_tokens=recipe.pass_tokens or _pass_tokens(config, hardware))
     if (task, start, options.optimizer or recipe.optimizer) == ("causal", "scratch", "muon"):
         recipe = replace(recipe, lr=NARROW_RATE * min(1, math.sqrt(NARROW / config.width)))
-    if task in ("classify", "tag") and start != "scratch" and config.head:
-        if start == "full" and not config.image:
-            recipe = replace(recipe, lr=recipe.lr * min(2, (BASE_WIDTH / config.width) ** 2))
-        head_rate = HEAD_RATE * math.sqrt(min(config.head.outputs, MOST_LABELS))
-        recipe = replace(recipe, head_boost=max(1.0, head_rate / max(recipe.lr, options.lr or 0)))
+    labels = task in ("classify", "tag") and start != "scratch"
+    if labels and start == "full" and not config.image:
+        recipe = replace(recipe, lr=recipe.lr * min(2, (BASE_WIDTH / config.width) ** 2))
     if options.schedule == "paper":
         warmup = PAPER_WARMUP if options.warmup is None else options.warmup
         recipe = replace(recipe, **PAPER, warmup=warmup, lr=1 / math.sqrt(config.width * max(warmup, 1)))
+    if labels and config.head:
+        head_rate = HEAD_RATE * math.sqrt(min(config.head.outputs, MOST_LABELS))
+        recipe = replace(recipe, head_boost=max(1.0, head_rate / max(recipe.lr, options.lr or 0)))
     if options.dropout is not None or options.schedule == "paper":
         recipe = replace(recipe, dropout_after=0)
     given = {each.name: getattr(options, each.name, None) for each in fields(Recipe)}
