@@ -164,17 +164,6 @@ def test_nothing_is_overwritten_unasked(tiny_folder, tmp_path):
     assert (tmp_path / "notes.txt").read_text() == "mine"
 
 
-def test_a_new_language_model_gets_dropout_once_its_text_repeats(tmp_path):
-    shape = {"preset": "gpt-tiny", "set": {"width": 32, "layers": 1}, "epochs": 2}
-    for name, dropout in (("default", None), ("none", 0), ("given", 0.15)):
-        trained(None, tmp_path / name, **shape, dropout=dropout)
-    default, none, given = (records(tmp_path / name, "loss") for name in ("default", "none", "given"))
-    assert [one["loss"] == other["loss"] for one, other in zip(default, none, strict=True)] == [
-        each["epoch"] <= 1 for each in default
-    ]
-    assert given[0]["loss"] != none[0]["loss"]
-
-
 def test_a_run_that_never_begins_leaves_no_folder(tiny_folder, tmp_path):
     with pytest.raises(UwagaError, match="names no layer"):
         trained(tiny_folder, tmp_path / "a" / "b", lora=2, lora_targets="nothing")

@@ -193,9 +193,9 @@ def test_the_stored_format_is_pinned(stopped):
     run = json.loads((stopped / RUN).read_text())
     assert (run.pop("format_version"), run.pop("result"), *run) == (1, None, "settings")
     assert " ".join(sorted(run["settings"])) == (
-        "batch_size betas clip data dropout dropout_after eps eval eval_every head_boost lora lora_targets lr "
-        "max_length minutes model optimizer pass_tokens precision schedule seed shape smoothing steps task warmup "
-        "warmup_share weight_decay"
+        "batch_size betas clip data dropout eps eval eval_every head_boost lora lora_targets lr max_length minutes "
+        "model optimizer pass_tokens precision schedule seed shape smoothing steps task warmup warmup_share "
+        "weight_decay"
     )
     assert header(stopped).keys() == {"format_version", "standing"}
     assert header(stopped)["format_version"] == "1"

@@ -46,7 +46,6 @@ class Report(NamedTuple):
 
 class Learner:
     report = Report()
-    epoch = 0  # that the next step belongs to
 
     def __init__(
         self,
@@ -79,8 +78,7 @@ class Learner:
 
     def slope(self, examples: Examples, picks: Sequence[int], seed: int, between: Callable[[], object]) -> Slope:
         """Sums over as many lessons as the picks need, and calls `between` before each."""
-        losses, count, forward = [], 0, 0.0
-        dropout = self.recipe.dropout if self.epoch >= self.recipe.dropout_after else 0.0
+        losses, count, forward, dropout = [], 0, 0.0, self.recipe.dropout
         for part in split(picks, examples.sizes, self.recipe.pass_tokens if self.objective.splits else math.inf):
             between()
             began = time.monotonic()

@@ -64,8 +64,7 @@ class Loop:
         standing, pace, began = self.standing, self.pace, self.pace.now()
         picks, step = self.order.picks(standing.step), standing.step + 1
         self.learner.hardware.seed(derived(self.seed, "dropout", step))
-        self.learner.epoch = standing.step // self.order.epoch_steps
-        seed = derived(self.seed, "lessons", self.learner.epoch)  # an epoch's windows then tile
+        seed = derived(self.seed, "lessons", standing.step // self.order.epoch_steps)  # an epoch's windows then tile
         slope = self.learner.slope(self.train, picks, seed, self.check)
         self._check_finite("loss", slope.loss, step)
         self._check_finite("gradient", slope.norm, step)

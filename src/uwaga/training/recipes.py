@@ -27,21 +27,20 @@ class Recipe:
     weight_decay: float = 0.01
     clip: float = 1.0
     dropout: float = 0.0
-    dropout_after: int = 0  # epochs. Text that is read for the first time cannot be learned by heart
     smoothing: float = 0.0
     head_boost: float = 1.0  # of the rate, for the last layer of a head that a trained model gains
     pass_tokens: int = 0  # 0 is as many as the hardware has room for
 
 
 UNRECORDED = ("epochs", "batch_tokens")  # a run records the steps and the batch size that follow from them
-UNTUNED = {"head_boost": 1.0, "dropout_after": 0}  # for a run whose record lacks them
+UNTUNED = {"head_boost": 1.0}  # for a run whose record lacks them
 STARTS: dict[Start, Recipe] = {
     "scratch": Recipe(lr=3e-3, batch_size=64, epochs=5, optimizer="muon", weight_decay=0.1),
     "full": Recipe(lr=5e-5, batch_size=16, epochs=3),
     "lora": Recipe(lr=5e-4, batch_size=16, epochs=3, weight_decay=0.0),
 }
 TASKS: dict[tuple[str, Start], dict[str, Any]] = {
-    ("causal", "scratch"): {"batch_tokens": 2048, "schedule": "plateau", "dropout": 0.15, "dropout_after": 1},
+    ("causal", "scratch"): {"batch_tokens": 2048, "schedule": "plateau"},
     ("seq2seq", "scratch"): {"batch_size": 128, "epochs": 10, "dropout": 0.1, "smoothing": 0.1},
     ("classify", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
     ("tag", "scratch"): {"lr": 1e-3, "epochs": 10, "dropout": 0.1},
@@ -96,8 +95,6 @@ def recipe_for(
     if labels and config.head:
         head_rate = HEAD_RATE * math.sqrt(min(config.head.outputs, MOST_LABELS))
         recipe = replace(recipe, head_boost=max(1.0, head_rate / max(recipe.lr, options.lr or 0)))
-    if options.dropout is not None or options.schedule == "paper":
-        recipe = replace(recipe, dropout_after=0)
     given = {each.name: getattr(options, each.name, None) for each in fields(Recipe)}
     return replace(recipe, **{name: value for name, value in given.items() if value is not None})
 
