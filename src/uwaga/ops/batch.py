@@ -133,6 +133,12 @@ class Batch:
     recompute: bool = False  # whether blocks run again for their gradients, and keep only their inputs till then
     narrow: bool = False  # whether the last feed-forward leaves out the rows that are not among the outputs
 
+    @property
+    def paired_source(self) -> "Batch | None":
+        """The sources, if there is no cache and each segment has its own."""
+        paired = self.cache is None and self.source is not None and len(self.source.segments) == len(self.segments)
+        return self.source if paired else None
+
     @classmethod
     def pack(
         cls,

@@ -39,6 +39,8 @@ STARTS: dict[Start, Recipe] = {
     "full": Recipe(lr=5e-5, batch_size=16, epochs=3),
     "lora": Recipe(lr=5e-4, batch_size=16, epochs=3, weight_decay=0.0),
 }
+PAIRS: dict[str, Any] = {"batch_size": 8, "epochs": 1}
+PROMPTS: dict[str, Any] = {"batch_tokens": 1 << 30, "epochs": 1, "weight_decay": 0.0, "schedule": "plateau"}
 TASKS: dict[tuple[str, Start], dict[str, Any]] = {
     ("causal", "scratch"): {"batch_tokens": 2048, "schedule": "plateau"},
     ("seq2seq", "scratch"): {"batch_size": 128, "epochs": 10, "dropout": 0.1, "smoothing": 0.1},
@@ -51,17 +53,6 @@ TASKS: dict[tuple[str, Start], dict[str, Any]] = {
     ("contrastive", "full"): {"lr": 2e-5, "batch_size": 32, "epochs": 1},
     ("causal", "lora"): {"epochs": 1},
     ("chat", "lora"): {"batch_size": 8, "epochs": 1},
-}
-IMAGES: dict[str, Any] = {"batch_size": 8, "batch_tokens": 32_768}  # for a trained model
-NARROW, NARROW_RATE = 128, 0.012  # for a new language model. A wider one gets less, since Muon's steps grow with width
-BASE_WIDTH = 768  # of the text encoders that the rates for labels suit. A wider one gets less, and a narrower more
-HEAD_RATE, MOST_LABELS = 1e-3, 100  # times the root of the labels, since a step sees few of each among many
-PAPER_WARMUP = 4000
-PAPER: dict[str, Any] = {"optimizer": "adamw", "betas": (0.9, 0.98), "eps": 1e-9, "weight_decay": 0.0}
-PAPER |= {"dropout": 0.1, "smoothing": 0.1}  # Vaswani et al. 2017, sections 5.3 and 5.4
-PAIRS: dict[str, Any] = {"batch_size": 8, "epochs": 1}
-PROMPTS: dict[str, Any] = {"batch_tokens": 1 << 30, "epochs": 1, "weight_decay": 0.0, "schedule": "plateau"}
-TASKS |= {
     ("reward", "full"): PAIRS | {"head_boost": 10},
     ("reward", "lora"): PAIRS,
     ("dpo", "full"): PAIRS | {"lr": 5e-6},
@@ -73,6 +64,13 @@ TASKS |= {
     ("grpo", "full"): PROMPTS | {"lr": 2e-5, "batch_size": 4},
     ("grpo", "lora"): PROMPTS | {"lr": 3e-4, "batch_size": 4},
 }
+IMAGES: dict[str, Any] = {"batch_size": 8, "batch_tokens": 32_768}  # for a trained model
+NARROW, NARROW_RATE = 128, 0.012  # for a new language model. A wider one gets less, since Muon's steps grow with width
+BASE_WIDTH = 768  # of the text encoders that the rates for labels suit. A wider one gets less, and a narrower more
+HEAD_RATE, MOST_LABELS = 1e-3, 100  # times the root of the labels, since a step sees few of each among many
+PAPER_WARMUP = 4000
+PAPER: dict[str, Any] = {"optimizer": "adamw", "betas": (0.9, 0.98), "eps": 1e-9, "weight_decay": 0.0}
+PAPER |= {"dropout": 0.1, "smoothing": 0.1}  # Vaswani et al. 2017, sections 5.3 and 5.4
 
 
 def recipe_for(

@@ -64,11 +64,11 @@ def _attend(
 
 
 def _recall(queries: Tensor, memory: Tensor, batch: Batch, state: KeyValues, scale: float) -> Tensor | None:
-    if batch.cache is not None or batch.source is None or len(batch.source.segments) != len(batch.segments):
+    if (source := batch.paired_source) is None:
         return None
     keys, values = memory.to(queries.dtype).unbind(1)
     mix = _flash if _flash_takes(queries) else _padded
-    return mix(queries, keys, values, _spans_of(batch), _spans_of(batch.source), scale)
+    return mix(queries, keys, values, _spans_of(batch), _spans_of(source), scale)
 
 
 def _flash_takes(queries: Tensor) -> bool:

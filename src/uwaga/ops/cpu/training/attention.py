@@ -81,9 +81,9 @@ def _attend(
 
 
 def _recall(queries: Tensor, memory: Tensor, batch: Batch, state: KeyValues, scale: float) -> Tensor | None:
-    if batch.cache is not None or batch.source is None or len(batch.source.segments) != len(batch.segments):
+    if (source := batch.paired_source) is None:
         return None
-    packed = _packed(batch, batch.source, queries, state, scale)
+    packed = _packed(batch, source, queries, state, scale)
     out: Tensor = Attend.apply(packed, None, queries, *memory.to(queries.dtype).unbind(1))
     return out
 
