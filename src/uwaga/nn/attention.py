@@ -35,9 +35,10 @@ class Attention(nn.Module):
         keys = self.key_norm(keys.unflatten(-1, (config.kv_heads, config.head_size)))
         values = values.unflatten(-1, (config.kv_heads, config.head_size))
         queries, keys = positions.rotate(queries, batch), positions.rotate(keys, batch)
+        queries, keys, values = map(batch.spread, (queries, keys, values))
         bias = positions.bias(config.heads)
         mixed = ops.attend(queries, keys, values, batch, self.state, self.scale, config.causal, config.window, bias)
-        return self.output(mixed.flatten(-2))
+        return self.output(batch.shared(mixed).flatten(-2))
 
 
 class CrossAttention(nn.Module):

@@ -42,7 +42,7 @@ class Stack(nn.Module):
             assert batch.source is not None
             embedding = (self if encoder.config.tied else encoder).embedding
             source = replace(batch.source, dropout=batch.dropout, recompute=batch.recompute)
-            encoded = encoder.norm(encoder.climb(embedding(source.tokens), source))
+            encoded = source.spread(encoder.norm(encoder.climb(embedding(source.tokens), source)))
         return self.climb(self.embedding(batch.tokens), batch, encoded, rows)
 
     def climb(

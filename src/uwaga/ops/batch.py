@@ -132,6 +132,16 @@ class Batch:
     dropout: float = 0.0  # of the embeddings, and of what each layer adds
     recompute: bool = False  # whether blocks run again for their gradients, and keep only their inputs till then
     narrow: bool = False  # whether the last feed-forward leaves out the rows that are not among the outputs
+    copies: Tensor | None = None  # if segments share rows, the row of each of their tokens
+    firsts: Tensor | None = None  # and each row's first token
+
+    def spread(self, rows: Tensor) -> Tensor:
+        """A row for each token of each segment."""
+        return rows if self.copies is None else rows.index_select(0, self.copies)
+
+    def shared(self, spread: Tensor) -> Tensor:
+        """Undoes `spread`."""
+        return spread if self.firsts is None else spread.index_select(0, self.firsts)
 
     @property
     def paired_source(self) -> "Batch | None":

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -10,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from uwaga.checkpoint.refit import OUTPUT
+from uwaga.nn import Stack
 from uwaga.training.hardware import Hardware
+from uwaga.training.merging import merged
 from uwaga.training.objective import Examples, Lesson, Objective, moved
 from uwaga.training.optimisers import optimisers
 from uwaga.training.order import split
@@ -49,7 +51,7 @@ class Learner:
 
     def __init__(
         self,
-        network: nn.Module,
+        network: Stack,
         objective: Objective,
         recipe: Recipe,
         dtype: torch.dtype,
@@ -79,7 +81,7 @@ class Learner:
     def slope(self, examples: Examples, picks: Sequence[int], seed: int, between: Callable[[], object]) -> Slope:
         """Sums over as many lessons as the picks need, and calls `between` before each."""
         losses, count, forward, dropout = [], 0, 0.0, self.recipe.dropout
-        for part in split(picks, examples.sizes, self.recipe.pass_tokens if self.objective.splits else math.inf):
+        for part in self._passes(examples, picks):
             between()
             began = time.monotonic()
             if (lesson := self.objective.lesson(examples, part, seed)).count:
@@ -114,9 +116,12 @@ class Learner:
                     right += [] if hits is None else [hits]
         return Score(loss / max(count, 1), 100 * sum(right) / count if right else None)
 
+    def _passes(self, examples: Any, picks: Sequence[int]) -> Iterator[Sequence[int]]:
+        return split(picks, examples.sizes, self.recipe.pass_tokens if self.objective.splits else math.inf)
+
     def _ready(self, lesson: Lesson, dropout: float = 0.0) -> Lesson:
         batch = replace(lesson.batch, dropout=dropout, recompute=self._recompute, narrow=True)
-        return moved(replace(lesson, batch=batch), self.hardware.device)
+        return moved(replace(lesson, batch=merged(batch, self.network.config)), self.hardware.device)
 
     def _arithmetic(self) -> torch.autocast:
         return torch.autocast(self.hardware.device.type, torch.bfloat16, enabled=self._dtype == torch.bfloat16)

@@ -84,7 +84,7 @@ class Contrastive(Task):
 
     def loss(self, network: Any, lesson: Lesson, smoothing: float = 0.0) -> Tensor:
         assert isinstance(lesson, Comparison)
-        rows, opens = network.hidden(lesson.batch).float(), lesson.batch.positions == 0
+        rows, opens = network.hidden(lesson.batch).float(), lesson.batch.spread(lesson.batch.positions) == 0
         if self._recipe.pooling == ("cls",):
             vectors = rows[opens]
         else:  # a sum points where the mean does
