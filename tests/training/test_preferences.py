@@ -199,7 +199,16 @@ def test_each_way_to_write_a_pair_gives_the_same_lesson(folder, tmp_path):
         csv.writer(file).writerows([("chosen", "rejected"), *(map(json.dumps, row.values()) for row in whole)])
     ways = [PAIRS, whole, table, [row | each for row, each in zip(PAIRS, whole, strict=True)]]
     ways.append([row | {"prompt": turns(row["prompt"])} for row in PAIRS])
+    transcript = "\n\nHuman: {}\n\nAssistant: {}".format
+    ways.append([{side: transcript(row["prompt"], row[side]) for side in ("chosen", "rejected")} for row in PAIRS])
     assert len({prepared(folder, tmp_path, "dpo", rows).train.digest for rows in ways}) == 1
+
+
+def test_a_system_prompt_and_a_context_join_text_and_messages_alike(folder, tmp_path):
+    texts = [row | {"system": "Be brief.", "context": "The ferry left."} for row in PAIRS]
+    ways = PAIRS, texts, [row | {"prompt": turns(row["prompt"])} for row in texts]
+    bare, text, messages = (prepared(folder, tmp_path, "dpo", rows).train.digest for rows in ways)
+    assert bare != text == messages
 
 
 def test_a_prompt_is_held_out_whole(folder, tmp_path):

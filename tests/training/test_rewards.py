@@ -26,6 +26,7 @@ from tests.training import lessons
 from tests.training.aligning import aligned, letters, model_folder, pairs, turns
 from tests.training.runs import TEXTS, after_update, interrupted, records, same_weights
 from uwaga import UwagaError
+from uwaga.training.hardware import Hardware
 from uwaga.training.objectives.ppo import estimated_advantages
 from uwaga.training.objectives.rewarded import Replies, Reply, clipped_loss
 from uwaga.training.preparing import prepare
@@ -91,6 +92,14 @@ def test_ppo_charges_each_token_for_its_divergence(tiny_folder, tmp_path):
     assert task.loss(network, lesson).item() == pytest.approx(want.item(), abs=1e-4)
 
 
+def test_a_lone_reply_keeps_its_penalties_as_they_are(tiny_folder, tmp_path):
+    task, _, (_, reply) = begun(tiny_folder, tmp_path, "ppo", kl=0.5)
+    reply.tokens, reply.sampled = np.int32([9, 10]), torch.tensor([-5.0, -6.0])
+    reply.marks = {"reference": torch.tensor([-7.0, -4.0]), "values": torch.zeros(2)}
+    task.appraise(Replies([reply]), 0)
+    assert reply.marks["returns"].tolist() == pytest.approx([-1 + 0.95, 1])
+
+
 def test_the_loss_of_grpo(tiny_folder, tmp_path):
     task, network, replies = begun(tiny_folder, tmp_path, "grpo", kl=0.5, samples=2)
     for reply in replies:
@@ -125,6 +134,14 @@ def test_a_known_reward_is_learned_from_what_the_engine_draws(named, tmp_path, t
     assert result["eval_reward"] > 3 * steps[0]["reward"] > 0
     assert max(each["first_ratio_error"] for each in steps) < 1e-4
     assert abs(steps[0]["kl"]) < 1e-4 < 1 < result["eval_kl"]
+    assert result["eval_loss"] == pytest.approx(0.05 * result["eval_kl"] * (task == "ppo") - result["eval_reward"])
+
+
+@pytest.mark.parametrize("task", ["ppo", "grpo"])
+def test_in_bfloat16_the_engine_and_the_trainer_nearly_agree(named, tmp_path, task, monkeypatch):
+    monkeypatch.setattr(Hardware, "arithmetic", lambda *_: torch.bfloat16)
+    aligned(named("llama"), tmp_path, task, steps=2, eval=pairs(2))
+    assert 1e-4 < max(each["first_ratio_error"] for each in records(tmp_path, "reward")) < 0.2  # within the clip
 
 
 @pytest.mark.parametrize("task", ["ppo", "grpo"])
@@ -213,7 +230,7 @@ def test_a_reward_model_or_a_label_gives_the_score_of_classify(named, tmp_path):
     aligned(named("llama"), scorer := tmp_path / "scorer", "reward", steps=1)
     labelled = encoder("bert", "ForSequenceClassification", id2label={0: "BAD", 1: "GOOD"})
     classifier = save_with_tokenizer(labelled, tmp_path / "classifier")
-    chats = [{"messages": turns("Hello", "Hi", row["prompt"], "unused")} for row in pairs(8)]
+    chats = [{"messages": turns("Hello", "Hi", row["prompt"], "unused"), "source": "forum"} for row in pairs(8)]
     aligned(named("llama"), tmp_path / "a", "ppo", reward=scorer, data=chats, eval=chats, steps=1)
     (sample,) = samples(tmp_path / "a")
     assert [each["role"] for each in sample["prompt"]] == ["user", "assistant", "user"]

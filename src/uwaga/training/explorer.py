@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from statistics import fmean
 from typing import Any
 
@@ -11,11 +12,13 @@ import torch
 
 from uwaga.errors import UwagaError
 from uwaga.training.learner import Learner, Report, Score, Slope
+from uwaga.training.merging import merges
 from uwaga.training.objectives.rewarded import CLIP, Replies, Reply, Rewarded
 from uwaga.training.order import derived, shuffled, split
 from uwaga.training.rollouts import Rollouts
 
 HELD_OUT_SEED = 0  # every evaluation draws with the same random numbers
+SAVED = 0.75  # of a prompt's activations, when its rows are shared
 
 
 class Explorer(Learner):
@@ -45,7 +48,7 @@ class Explorer(Learner):
         task.appraise(replies, seed)
         orders = (shuffled(len(replies), derived(seed, "pass", each)) for each in range(self._reuse))
         first, *rest = (
-            part.tolist() for each in orders for part in np.array_split(each, self._minibatches) if len(part)
+            sorted(part.tolist()) for each in orders for part in np.array_split(each, self._minibatches) if len(part)
         )
         self._pending = replies, rest, seed
         task.ratios.clear()
@@ -72,14 +75,21 @@ class Explorer(Learner):
         self.report = self.report._replace(facts={**self.report.facts, "clipped": clipped})
 
     def score(self, examples: Any, parts: Iterable[Sequence[int]]) -> Score:
-        """Of one reply to each prompt. Its loss is its divergence, weighed by `kl`, less its reward."""
+        """Of one reply to each prompt."""
         replies, picks = list[Reply](), list[int]()
         for part in parts:
             if len(picks := [*picks, *part]) >= self._count:  # the engine is faster with many at once
                 replies, picks = replies + self._replies(examples, picks, 1, HELD_OUT_SEED), []
         replies += self._replies(examples, picks, 1, HELD_OUT_SEED) if picks else []
         facts = _facts(replies, bool(self.objective.kl))
-        return Score(self.objective.kl * facts.get("kl", 0.0) - facts["reward"], None, facts)
+        return Score(self.objective.held_out_loss(facts["reward"], facts.get("kl", 0.0)), None, facts)
+
+    def _passes(self, examples: Replies, picks: Sequence[int]) -> Iterator[Sequence[int]]:
+        sizes = examples.sizes.copy()
+        for before, at in pairwise(picks if merges(self.network.config) else ()):
+            if examples[at].prompt is examples[before].prompt:
+                sizes[at] -= int(SAVED * len(examples[at].prompt))
+        return split(picks, sizes, self.recipe.pass_tokens)
 
     @torch.no_grad()
     def _replies(
@@ -105,7 +115,7 @@ class Explorer(Learner):
                 for (prompt, question), each, reward in zip(rows, drawn, rewards, strict=True)
             ]
         )
-        for part in split(range(len(replies)), replies.sizes, self.recipe.pass_tokens):
+        for part in self._passes(replies, range(len(replies))):
             between()
             with self._arithmetic():
                 marks = task.measured(self.network, self._ready(task.lesson(replies, part, None)), learns)

@@ -55,7 +55,8 @@ def _model(name: str | os.PathLike[str], label: str, device: torch.device, conti
     source = Checkpoint(name)
     if not (head := source.config.head) or head.kind != "classify" or source.config.image:
         raise UwagaError("this model does not score texts; give a reward model, a classifier or FILE.py:FUNCTION")
-    source = Refit(source, RAW_SCORES, {files.SENTENCE: None}) if head.outputs == 1 else source
+    scores_pairs = head.outputs == 1 and not label
+    source = Refit(source, RAW_SCORES, {files.SENTENCE: None}) if scores_pairs else source
     model = started(lambda: Adapters(source), "auto", device, torch.get_num_threads(), None, None, None)
     weights = torch.cat([each.float() for each in source.blocks("head.weight")])
     digest = hashlib.blake2b(weights.numpy().tobytes(), digest_size=8).hexdigest()
@@ -67,7 +68,7 @@ def _model(name: str | os.PathLike[str], label: str, device: torch.device, conti
     wanted = classes.meant(label, "the label") if label else 0
 
     def read(question: Question, reply: str) -> Any:
-        if head.outputs == 1:
+        if scores_pairs:
             return [*question.messages, said("assistant", reply)]
         return flattened(question.messages) + reply if continues else reply or " "
 

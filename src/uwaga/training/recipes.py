@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any, Literal
 
-from uwaga.config import Config
+from uwaga.config import Config, RelativePositions
 from uwaga.training.hardware import CPU, Hardware
 from uwaga.training.options import Options
 
@@ -68,6 +68,7 @@ IMAGES: dict[str, Any] = {"batch_size": 8, "batch_tokens": 32_768}  # for a trai
 NARROW, NARROW_RATE = 128, 0.012  # for a new language model. A wider one gets less, since Muon's steps grow with width
 BASE_WIDTH = 768  # of the text encoders that the rates for labels suit. A wider one gets less, and a narrower more
 HEAD_RATE, MOST_LABELS = 1e-3, 100  # times the root of the labels, since a step sees few of each among many
+T5_BOOST = 4  # of the rate. T5's weights are large, since Adafactor trained them in steps relative to their size
 PAPER_WARMUP = 4000
 PAPER: dict[str, Any] = {"optimizer": "adamw", "betas": (0.9, 0.98), "eps": 1e-9, "weight_decay": 0.0}
 PAPER |= {"dropout": 0.1, "smoothing": 0.1}  # Vaswani et al. 2017, sections 5.3 and 5.4
@@ -87,6 +88,8 @@ def recipe_for(
     labels = task in ("classify", "tag") and start != "scratch"
     if labels and start == "full" and not config.image:
         recipe = replace(recipe, lr=recipe.lr * min(2, (BASE_WIDTH / config.width) ** 2))
+    elif start == "full" and isinstance(config.positions, RelativePositions) and config.encoder:
+        recipe = replace(recipe, lr=recipe.lr * T5_BOOST)
     if options.schedule == "paper":
         warmup = PAPER_WARMUP if options.warmup is None else options.warmup
         recipe = replace(recipe, **PAPER, warmup=warmup, lr=1 / math.sqrt(config.width * max(warmup, 1)))

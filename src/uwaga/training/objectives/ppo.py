@@ -61,6 +61,9 @@ class Ppo(Rewarded):
     def mix_in(self, task: Task, texts: Stored) -> None:
         self._mix, self.terms["pretrain"] = (task, texts), texts.digest
 
+    def held_out_loss(self, reward: float, divergence: float) -> float:
+        return self.kl * divergence - reward
+
     def measured(self, network: Network, lesson: Lesson, learns: bool) -> dict[str, Tensor]:
         values = {"values": self.extras(network.hidden(lesson.batch))} if learns else {}
         return super().measured(network, lesson, learns) | values
@@ -69,9 +72,10 @@ class Ppo(Rewarded):
         """Rewards count in deviations from the batch's mean, so a reward of any size suits the value head."""
         penalties = [-self.kl * each.divergence.double() for each in replies]
         totals = torch.stack([own.sum() + each.reward for each, own in zip(replies, penalties, strict=True)])
+        unit = deviation(totals) + STEADY if len(replies) > 1 else 1.0
         for reply, rewards in zip(replies, penalties, strict=True):
             rewards[-1] += reply.reward - totals.mean()
-            rewards, values = rewards / (deviation(totals) + STEADY), reply.marks["values"]
+            rewards, values = rewards / unit, reply.marks["values"]
             reply.marks["returns"] = values + torch.tensor(estimated_advantages(rewards.tolist(), values.tolist()))
         advantages = standardised(torch.cat([each.marks["returns"] - each.marks["values"] for each in replies]))
         for reply, own in zip(replies, advantages.split([len(each.tokens) for each in replies]), strict=True):

@@ -1,5 +1,6 @@
 """Rows of prompts and of preferred replies, as text or as messages, and the loss that compares two replies."""
 
+import re
 from abc import abstractmethod
 from typing import Any
 
@@ -18,35 +19,48 @@ ASKING = (
     {"prompt": ("messages", "conversation", "conversations")},
 )
 SIDES = {"chosen": ("chosen_response", "preferred"), "rejected": ("rejected_response",)}
+SPEAKER = re.compile(r"(?:\A\s*|\n\n)(Human|Assistant): ?")  # in a transcript, as HH-RLHF has them
 
 
 def prompt_in(values: Values) -> list[Message]:
     """A conversation loses any replies at its end."""
     if (given := values.get("prompt", values.get("text"))) is None:
         raise Dropped("with no prompt", "name its column with --column prompt=NAME")
-    if isinstance(given, str):
-        turns = {"system": values.get("system"), "user": asked(given, values.get("context"))}
-        return [said(role, text) for role, text in turns.items() if text]
-    messages = messages_in(given)
+    messages = [said("user", given)] if isinstance(given, str) else messages_in(given)
     while messages and messages[-1]["role"] == "assistant":
         messages.pop()
     filled(flattened(messages))
-    return messages
+    return _completed(messages, values)
+
+
+def _completed(prompt: list[Message], values: Values) -> list[Message]:
+    """With the row's context, and with its system prompt unless it has one."""
+    if context := values.get("context"):
+        prompt = [*prompt[:-1], {**prompt[-1], "content": asked(prompt[-1]["content"], context)}]
+    system = values.get("system")
+    return [said("system", system), *prompt] if system and prompt[0]["role"] != "system" else prompt
+
+
+def _side(given: Any) -> list[Message]:
+    if not isinstance(given, str):
+        return messages_in(given)
+    before, *turns = SPEAKER.split(given)
+    if before or turns[:1] != ["Human"]:
+        return [said("assistant", given)]
+    speakers = ("user" if each == "Human" else "assistant" for each in turns[::2])
+    return list(map(said, speakers, turns[1::2]))
 
 
 def preference_in(values: Values) -> tuple[list[Message], list[Message]]:
     """The prompt, and the chosen and the rejected reply. A side may be a whole conversation, with its prompt."""
-    sides = (values[role] for role in SIDES)
-    (*lead, chosen), (*other, rejected) = (
-        [said("assistant", each)] if isinstance(each, str) else messages_in(each) for each in sides
-    )
+    (*lead, chosen), (*other, rejected) = (_side(values[role]) for role in SIDES)
     if lead != other or not chosen["role"] == rejected["role"] == "assistant":
         raise Dropped("as the two sides are not replies to one prompt")
     for reply in (chosen, rejected):
         if not reply.get("tool_calls"):
             filled(reply["content"])
     has_prompt = any(each["role"] == "user" and each["content"].strip() for each in lead)
-    return lead if has_prompt else prompt_in(values) + lead, [chosen, rejected]
+    return _completed(lead, values) if has_prompt else prompt_in(values) + lead, [chosen, rejected]
 
 
 def check_different(chosen: object, rejected: object, cut: bool) -> None:

@@ -74,7 +74,7 @@ def clipped_loss(ratios: Tensor, advantages: Tensor) -> Tensor:
 
 
 class Rewarded(Policy):
-    forms = tuple(form | ANSWER for form in (*ASKING[:2], {"text": TEXT_NAMES}, ASKING[2]))
+    forms = tuple(form | ANSWER for form in (*ASKING, {"text": TEXT_NAMES}, ASKING[1]))
     conversations = ("prompt",)
     refuses = (*Policy.refuses, "smoothing")
 
@@ -92,6 +92,10 @@ class Rewarded(Policy):
     @abstractmethod
     def appraise(self, replies: Replies, seed: int) -> None:
         """Adds the marks that the loss needs, the advantages among them."""
+
+    def held_out_loss(self, reward: float, divergence: float) -> float:
+        """It chooses the best model."""
+        return -reward
 
     def begin(self, network: Network) -> None:
         answered = "answer" in self.setup.data.columns
