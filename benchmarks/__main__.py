@@ -61,7 +61,7 @@ LEARNERS = {  # with what each reads
     "learn-wnut": (against_trainer.wnut, against_trainer.WNUT),
     "learn-dolly": (against_trainer.dolly, against_trainer.DOLLY),
     "learn-sentiment": (alignment.sentiment, alignment.SST2),
-    "learn-preferences": (alignment.preferences, alignment.QA),
+    "learn-preferences": (alignment.preferences, [alignment.PAIRS]),
     "align-dpo": (against_trl.dpo, [against_trl.PAIRS]),
     "align-grpo": (against_trl.grpo, [against_trl.OPENINGS]),
     "train-varied": (

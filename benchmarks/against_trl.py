@@ -21,14 +21,14 @@ GRPO = {
 
 
 class Repeat:
-    """TRL's run."""
+    """TRL's run. A reward model then scores the pairs that are `tested`."""
 
-    def __init__(self, bench, run, model, rows):
+    def __init__(self, bench, run, model, rows, tested=()):
         self.run, self.folder = run, run.folder.with_name(f"{run.folder.name}-trl")
         self.folder.mkdir(exist_ok=True)
         job = {"model": str(model), "rows": rows, "settings": run.settings, "bfloat16": PRECISION == "bfloat16"}
         (file := self.folder / "job.json").write_text(
-            json.dumps(job | {"pass": bench.peer_pass, "threads": bench.threads})
+            json.dumps(job | {"tested": tested, "pass": bench.peer_pass, "threads": bench.threads})
         )
         self.seconds, self.peak = measured("-m", "benchmarks.peer_alignment", file, HF_HUB_OFFLINE="1")
         self.results = json.loads((self.folder / "results.json").read_text())

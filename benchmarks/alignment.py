@@ -1,5 +1,6 @@
 """What the tasks of alignment reach, on prompts that they were not trained on."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from statistics import fmean
@@ -17,11 +18,11 @@ SST2 = [f"sst2/{part}.tsv" for part in ("train", "dev", "test")]
 WRITER = "openai-community/gpt2"
 JUDGE, SECOND_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "facebook/bart-large-mnli"
 OPENING, CONTINUATION = 4, 20  # in words, and in tokens
-CHOOSING, TESTED = 64, 300  # openings
-METHODS = {"ppo": [], "grpo": []}  # with any options beyond the defaults
+CHOOSING, TESTED = 32, 200  # openings
+METHODS = {"ppo": ["--lr", 6e-5], "grpo": ["--lr", 6e-5]}  # with any options beyond the defaults
 
-QA = ["qa-feedback/train.jsonl", "qa-feedback/dev.jsonl"]
-ANSWERER, ANSWER = peers.SMALL, 128  # tokens
+PAIRS, TESTED_SHARE = "pandalm/pairs.jsonl", 0.3
+ANSWERER, ANSWER = "google/flan-t5-small", 64  # tokens
 DRAWS = 4  # of each model's replies to a prompt
 PLAIN = {"temperature": 1.0, "top_k": 0, "top_p": 1.0}
 
@@ -70,7 +71,8 @@ def sentiment(bench):
     runs = {
         task: Run(bench, f"learn-sentiment-{task}", "--task", task, *options, *own) for task, own in METHODS.items()
     }
-    given = uwaga.load(WRITER), test[: bench.rows or TESTED], [uwaga.load(each) for each in (JUDGE, SECOND_JUDGE)]
+    judges = uwaga.load(JUDGE), uwaga.load(SECOND_JUDGE, precision="int8")
+    given = uwaga.load(WRITER), test[: bench.rows or TESTED], judges
     found = {"start": _continuations(WRITER, *given)} | {
         task: _continuations(run.folder, *given) for task, run in runs.items()
     }
@@ -103,55 +105,50 @@ def _scores(judge, prompts, replies):
     return [label.score for (label,) in judge.classify(list(zip(prompts, replies, strict=True)))]
 
 
-def _as_messages(row):
-    roles = {"prompt": "user", "chosen": "assistant", "rejected": "assistant"}
-    return {name: [{"role": role, "content": row[name]}] for name, role in roles.items()}
+def _split(pairs):
+    """By prompt."""
+    prompts = sorted({row["prompt"] for row in pairs})
+    tested = set(random.Random(0).sample(prompts, round(TESTED_SHARE * len(prompts))))
+    return ([row for row in pairs if (row["prompt"] in tested) == side] for side in (False, True))
 
 
-def _show_accuracy(judges, pairs):
+def _show_accuracy(judge, peer, pairs):
     prompts, *sides = ([row[name] for row in pairs] for name in ("prompt", "chosen", "rejected"))
-    hits = {name: _wins(*(_scores(judge, prompts, side) for side in sides)) for name, judge in judges.items()}
+    hits = {"uwaga": _wins(*(_scores(judge, prompts, side) for side in sides)), "TRL": _wins(*peer.results["scores"])}
     hits["the longer answer wins"] = _wins(*(list(map(len, side)) for side in sides))
     hits["uwaga less TRL"] = hits["uwaga"] - hits["TRL"]
     head = [f"{len(pairs)} pairs of {len(set(prompts))} prompts", "accuracy, % (95% interval by prompt)"]
     table(head, [[name, interval(own, prompts)] for name, own in hits.items()])
 
 
-def _show_wins(judges, start, runs, prompts):
+def _show_wins(judge, start, runs, prompts):
     asked, scores, rows = [each for each in prompts for _ in range(DRAWS)], {}, []
-    for name, run in {"chat": start, **runs}.items():
-        drawn = _drawn(uwaga.load(run.folder).chat, prompts, n=DRAWS, max_tokens=ANSWER)
+    for name, run in {"fine-tuned": start, **runs}.items():
+        drawn = _drawn(uwaga.load(run.folder).generate, prompts, n=DRAWS, max_tokens=ANSWER)
         replies = [reply for own in drawn for reply in own]
-        scores[name] = [_scores(judge, asked, [reply.text for reply in replies]) for judge in judges.values()]
-        wins = [
-            interval(_wins(*each), asked) if name in runs else ""
-            for each in zip(scores[name], scores["chat"], strict=True)
-        ]
-        rows.append([name, *wins, f"{fmean(len(reply.tokens) for reply in replies):.0f}", f"{run.seconds:,.0f}"])
-    table(["wins over chat, %", *(f"by {name}'s reward model" for name in judges), "tokens a reply", "seconds"], rows)
+        scores[name] = _scores(judge, asked, [reply.text or " " for reply in replies])
+        wins = interval(_wins(scores[name], scores["fine-tuned"]), asked) if name in runs else ""
+        length = fmean(len(reply.tokens) for reply in replies)
+        rows.append([name, wins, f"{length:.0f}", f"{run.result['steps']:,}", f"{run.seconds:,.0f}"])
+    table(["", "wins over the fine-tuned model, %", "tokens a reply", "steps", "seconds"], rows)
 
 
 def preferences(bench):
-    """No run chooses its checkpoint by the pairs that it is tested on."""
-    pairs, tested = bench.records(QA[0], bench.rows), bench.records(QA[1], bench.rows)
-    assert {row["prompt"] for row in pairs}.isdisjoint(row["prompt"] for row in tested)
+    """No run sees the prompts that it is tested on. Only the reward model is scored on them, once, at its end."""
+    pairs, tested = _split(bench.records(PAIRS, bench.rows))
     answers = dict.fromkeys((row["prompt"], row["chosen"]) for row in pairs)
     chats = bench.table("answers.jsonl", [{"prompt": prompt, "response": answer} for prompt, answer in answers])
-    prompts = bench.table(
-        "questions.jsonl", [{"prompt": each} for each in dict.fromkeys(row["prompt"] for row in pairs)]
-    )
-    start = Run(bench, "learn-preferences-chat", "--model", ANSWERER, "--task", "chat", "--data", chats)
+    compared, scored = bench.table("pairs.jsonl", pairs), bench.table("tested.jsonl", tested)
 
-    def further(task, *options):
-        return Run(bench, f"learn-preferences-{task}", "--model", start.folder, "--task", task, *options)
+    def run(task, model, data, *options):
+        return Run(bench, f"learn-preferences-{task}", "--model", model, "--task", task, "--data", data, *options)
 
-    compared = ["--data", bench.head(QA[0], bench.rows), "--eval", bench.head(QA[1], bench.rows), *ONLY_AT_THE_END]
-    reward = further("reward", *compared)
-    peer = Repeat(bench, reward, start.folder, list(map(_as_messages, pairs)))
-    judged = ["--data", prompts, "--reward", reward.folder, "--max-tokens", ANSWER, "--minutes", bench.minutes or 30]
-    runs = {"ppo": further("ppo", *judged), "dpo": further("dpo", *compared)}
-    judges = {"uwaga": uwaga.load(reward.folder), "TRL": uwaga.load(peer.folder)}
-    _show_accuracy(judges, tested)
+    reward = run("reward", peers.MINILM, compared, "--eval", scored, *ONLY_AT_THE_END)
+    peer, judge = Repeat(bench, reward, peers.MINILM, pairs, tested), uwaga.load(reward.folder)
+    _show_accuracy(judge, peer, tested)
     print(f"The reward model took {reward.seconds:,.0f} s, and TRL's {peer.seconds:,.0f} s.\n")
-    _show_wins(judges, start, runs, list(dict.fromkeys(row["prompt"] for row in tested)))
+    start = run("seq2seq", ANSWERER, chats, "--epochs", 1)
+    judged = ["--reward", reward.folder, "--max-tokens", ANSWER, "--batch-size", 16, "--minutes", bench.minutes or 5]
+    runs = {"ppo": run("ppo", start.folder, chats, *judged), "dpo": run("dpo", start.folder, compared, "--lr", 1e-4)}
+    _show_wins(judge, start, runs, list(dict.fromkeys(row["prompt"] for row in tested)))
     show_commands(start, reward, *runs.values())

@@ -24,6 +24,14 @@ LONGEST_PASS = 4096  # in tokens. In float32 SmolLM2-135M needs about 10 GB for 
 GROUP = 50  # the batches that Trainer sorts together, given enough data
 
 
+def boost(optimizer, layer, factor):
+    """Gives a new head the rate that ours gets."""
+    for group in [*optimizer.param_groups]:
+        head = [each for each in group["params"] if each is layer.weight or each is layer.bias]
+        group["params"] = [each for each in group["params"] if each is not layer.weight and each is not layer.bias]
+        optimizer.add_param_group(group | {"params": head, "lr": group["lr"] * factor})
+
+
 class Trainer(transformers.Trainer):
     """With our rate at each step, and a count of tokens."""
 
@@ -37,17 +45,9 @@ class Trainer(transformers.Trainer):
         return self.lr_scheduler
 
     def create_optimizer(self, *given):
-        """A new head gets the rate that ours does."""
-        optimizer, layer = super().create_optimizer(*given), getattr(self.model, "classifier", None)
+        optimizer = super().create_optimizer(*given)
         if self.job["settings"]["task"] == "tag":
-            for group in [*optimizer.param_groups]:
-                head = [each for each in group["params"] if each is layer.weight or each is layer.bias]
-                group["params"] = [
-                    each for each in group["params"] if each is not layer.weight and each is not layer.bias
-                ]
-                optimizer.add_param_group(
-                    group | {"params": head, "lr": group["lr"] * self.job["settings"]["head_boost"]}
-                )
+            boost(optimizer, self.model.classifier, self.job["settings"]["head_boost"])
         return optimizer
 
     def _get_train_sampler(self, *given):
