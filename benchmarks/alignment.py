@@ -19,7 +19,10 @@ WRITER = "openai-community/gpt2"
 JUDGE, SECOND_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "facebook/bart-large-mnli"
 OPENING, CONTINUATION = 4, 20  # in words, and in tokens
 CHOOSING, TESTED = 32, 200  # openings
-METHODS = {"ppo": ["--lr", 6e-5], "grpo": ["--lr", 6e-5]}  # with any options beyond the defaults
+METHODS = {
+    "ppo": ["--lr", 6e-5],
+    "grpo": ["--lora", 16, "--lr", 5e-4, "--batch-size", 8, "--samples", 4],
+}  # with any options beyond the defaults
 
 PAIRS, TESTED_SHARE = "pandalm/pairs.jsonl", 0.3
 ANSWERER, ANSWER = "google/flan-t5-small", 64  # tokens
