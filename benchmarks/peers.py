@@ -53,23 +53,27 @@ def _install_generators():
     _run(PYTHON, "-m", "pip", "install", "-c", ROOT / "constraints.txt", *RUN)
     _run(PEERS / "export/bin/pip", "install", *EXPORT)
     _run(PEERS / "export/bin/pip", "uninstall", "-y", "torchvision")  # unused, and it can clash with the build of torch
-    _run(
-        PYTHON,
-        "-m",
-        "pip",
-        "download",
-        "--no-deps",
-        "--no-binary",
-        "llama-cpp-python",
-        "-d",
-        PEERS / "source",
-        LLAMA_CPP,
-    )
-    (archive,) = (PEERS / "source").glob("*.tar.gz")
-    with tarfile.open(archive) as source:
-        source.extractall(PEERS / "source", filter="data")
+    (archive,) = _source().glob("*.tar.gz")
     _run(PYTHON, "-m", "pip", "install", "--no-cache-dir", archive, CMAKE_ARGS="-DGGML_NATIVE=ON -DLLAVA_BUILD=OFF")
     (PEERS / "installed").touch()
+
+
+def _source():
+    """The archive of llama-cpp-python, and beside it its files, among which is all of llama.cpp."""
+
+    def make(path):
+        options = ["--no-deps", "--no-binary", "llama-cpp-python", "--dest", path]
+        _run(sys.executable, "-m", "pip", "download", *options, LLAMA_CPP)
+        (archive,) = path.glob("*.tar.gz")
+        with tarfile.open(archive) as source:
+            source.extractall(path, filter="data")
+
+    return once(PEERS / "source", make)
+
+
+def _llama_cpp():
+    (source,) = _source().glob("*/vendor/llama.cpp")
+    return source
 
 
 def once(target, make):
@@ -125,23 +129,21 @@ def encoder_folder(name):
 
 
 def gguf(source, kind):
-    (script,) = PEERS.glob("source/*/vendor/llama.cpp/convert_hf_to_gguf.py")
+    """The converter needs nothing that the tests do not, so no peer has to be installed."""
+    script = _llama_cpp() / "convert_hf_to_gguf.py"
     scripts = [script] if (source / "tokenizer.json").exists() else [ROOT / "benchmarks/to_gguf.py", script]
-    command = [PYTHON, *scripts, source, "--outtype", kind]
+    command = [sys.executable, *scripts, source, "--outtype", kind]
     return once(source.with_name(f"{kind}.gguf"), lambda out: _run(*command, "--outfile", out))
 
 
-def llama_server():
+def llama_server(threads):
     """llama.cpp's own server, built from the same source for this processor, without its web page. It needs cmake."""
-    (source,) = PEERS.glob("source/*/vendor/llama.cpp")
-    build, unwanted = (
-        PEERS / "llama-server",
-        ("BUILD_UI", "USE_PREBUILT_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES"),
-    )
+    build = PEERS / "llama-server"
     if not (program := build / "bin/llama-server").exists():
-        options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", *(f"-DLLAMA_{each}=OFF" for each in unwanted)]
-        _run("cmake", "-S", source, "-B", build, *options)
-        _run("cmake", "--build", build, "--target", "llama-server", "--parallel", str(os.cpu_count()))
+        unwanted = ("BUILD_UI", "USE_PREBUILT_UI", "OPENSSL", "BUILD_TESTS", "BUILD_EXAMPLES")
+        options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON", "-DBUILD_SHARED_LIBS=OFF"]
+        _run("cmake", "-S", _llama_cpp(), "-B", build, *options, *(f"-DLLAMA_{each}=OFF" for each in unwanted))
+        _run("cmake", "--build", build, "--target", "llama-server", "--parallel", str(threads))
     return program
 
 

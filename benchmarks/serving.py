@@ -38,10 +38,11 @@ def _ask(server, prompt):
 
 
 def _llama_cpp(threads, clients):
-    peers.install()
+    """Each client has a slot with a cache of its own. It is spared saving prompts, parsing replies and logging."""
     model = peers.gguf(peers.folder(peers.SMALL), "q8_0")
     sizes = ["--threads", threads, "--parallel", clients, "--ctx-size", clients * SLOT]
-    return started(peers.llama_server(), "--model", model, *sizes, "--flash-attn", "on", "--cache-ram", 0)
+    spared = ["--cache-ram", 0, "--skip-chat-parsing", "--log-verbosity", 1]
+    return started(peers.llama_server(threads), "--model", model, *sizes, "--flash-attn", "on", *spared)
 
 
 def compare(text, threads, rounds, most=None, peer=True):
