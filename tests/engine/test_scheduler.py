@@ -139,7 +139,7 @@ def test_every_request_ends_right_and_nothing_leaks(events, capacity, encoder, s
 
     def submit(sequences, results):
         if sequences[0].longest <= engine.room and slots_for(sequences[0]) <= (slots or 6):
-            scheduler.waiting.append(sequences[0])
+            scheduler.waiting.add(sequences[:1], (None, "one", "other")[len(wanted) % 3])
             wanted.extend(zip((each.future for each in sequences), results, strict=True))
 
     for number, event in enumerate(events):
@@ -189,6 +189,27 @@ def test_samples_compute_their_prompt_once(slots):
     assert engine.scheduler.counters.computed_tokens == 100 + 3
 
 
+@pytest.mark.parametrize("forked", [False, True])
+@pytest.mark.parametrize(("pages", "slots"), [(200, None), (8, None), (200, 6)], ids=["places", "pages", "slots"])
+def test_a_request_of_many_texts_leaves_others_their_turn(pages, slots, forked):
+    engine = Engine(Ledger(Capacity(outputs=8, pages=pages, slots=slots)))
+    many, few = (
+        [Generation(prompt, Sampling(count, temperature=1.0), sample) for sample in range(samples)]
+        for prompt, count, samples in (([1, 2], 60, 16), ([3] * 40, 4, 2))
+    )
+    for group in (many, few):
+        group[0].followers = group[1:] * forked
+        engine.scheduler.waiting.add(group[:1] if forked else group)
+        for _ in range(12):
+            engine.step()
+    assert [each.future.result(0).tokens for each in few] == [expected([3] * 40, 4, sample) for sample in range(2)]
+    assert not any(each.future.done() for each in many)
+    assert bool(engine.scheduler.counters.preemptions) == (pages < 200 or bool(slots))
+    while engine.step():
+        pass
+    assert [each.future.result(0).tokens for each in many] == [expected([1, 2], 60, sample) for sample in range(16)]
+
+
 @pytest.mark.parametrize("grows", [False, True])
 def test_a_state_is_reused_only_where_it_was_saved(grows):
     engine = Engine(Ledger(Capacity(pages=60, slots=20), grows=grows))
@@ -215,7 +236,7 @@ def test_samples_leave_their_prompts_state_and_a_restart_drops_it():
             engine.scheduler.restart()
         group = [Generation(prompt, Sampling(40, temperature=1.0), sample) for sample in range(2)]
         group[0].followers = group[1:]
-        engine.scheduler.waiting.append(group[0])
+        engine.scheduler.waiting.add(group[:1])
         while engine.step():
             pass
         assert counters.reused_tokens == reused

@@ -32,8 +32,8 @@ class Engine(Worker):
             runner.pages * PAGE if runner.grows else sys.maxsize
         )  # the most tokens that one sequence can compute
 
-    def submit(self, sequences: Iterable[Sequence[Any]]) -> None:
-        """Queues them together, or refuses them all if one could never fit."""
+    def submit(self, sequences: Iterable[Sequence[Any]], request: object = None) -> None:
+        """Queues them as one request, or as more of `request`. Refuses them all if one could never fit."""
         sequences, runner = list(sequences), self.runner
         needs = (each.longest if runner.grows else len(each.source.tokens) if each.source else 0 for each in sequences)
         if (longest := max(needs, default=0)) > runner.pages * PAGE:
@@ -47,7 +47,7 @@ class Engine(Worker):
                 "lower beams, or load the model with more cache_states"
             )
         watcher.get()(sequences)
-        self._post(partial(self.scheduler.waiting.extend, sequences))
+        self._post(partial(self.scheduler.waiting.add, sequences, request))
 
     def step(self) -> bool:
         work, sources = plan = self.scheduler.plan()

@@ -1,18 +1,21 @@
 """Spends each step's budget of tokens on closing the gap between tokens known and tokens computed, oldest first.
 
 There are no phases: a prompt is a wide gap, and a generated token a gap of one. A source is encoded in its sequence's
-first step. When pages or slots run out, the youngest sequence gives its own back and starts again later. The oldest is
-never preempted, so everything admitted ends.
+first step. Requests share the budget: each one's first sequence comes before any one's second, and so on. When pages or
+slots run out, the last in that order gives its own back and starts again later. The first is never preempted, so
+everything admitted ends.
 """
 
-from collections import deque
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from uwaga.engine.pages import PagePool
 from uwaga.engine.sequences import Branches, Sequence, Strand
 from uwaga.engine.slots import Slots, slots_for
+from uwaga.engine.waiting import Waiting
 from uwaga.ops.batch import PAGE, Segment, pages_for
 from uwaga.ops.runner import Capacity
 
@@ -44,7 +47,7 @@ class Scheduler:
     ) -> None:
         """`slots` are for recurrent state, and `grows` says whether a sequence's own tokens fill pages."""
         self.pool, self.slots, self.counters, self._grows = pool, slots, Counters(), grows
-        self.waiting: deque[Sequence[Any]] = deque()  # these hold no pages
+        self.waiting = Waiting()
         self.running: list[Sequence[Any]] = []
         self._capacity, self._copy_page = capacity, copy_page
 
@@ -52,11 +55,17 @@ class Scheduler:
         """The next step's segments, each with pages of its own to write to. Empty only when no work is left."""
         for sequence in [each for each in self.running if each.future.cancelled()]:
             self.retire(sequence)
-        plan, planned, preemptions = Plan([], []), 0, self.counters.preemptions
+        plan, planned, counts = Plan([], []), 0, self._interleave()
         tokens, outputs = self._capacity.tokens, self._capacity.outputs
+        admitted, candidate = None, self._candidate(counts)
         while tokens and outputs:
-            admitted = planned == len(self.running)
-            if admitted and not (self.counters.preemptions == preemptions and self._admit(plan.sources)):
+            if candidate and (planned == len(self.running) or self.running[planned].rank > candidate.rank):
+                if self._admit(candidate, planned, plan.sources):
+                    counts[candidate.request] += 1
+                    admitted, candidate = candidate, self._candidate(counts)
+                else:
+                    candidate = None
+            if planned == len(self.running):
                 break
             sequence, before = self.running[planned], (len(plan.work), tokens, outputs)
             for strand in sequence.strands:
@@ -67,7 +76,8 @@ class Scheduler:
                 if not self._reserve(sequence, strand, end):
                     _, tokens, outputs = before
                     del plan.work[before[0] :]
-                    self._preempt_youngest()
+                    self._preempt_last()
+                    candidate = None
                     break
                 ids, wanted = strand.tokens[start:end], max(0, end - first_output)
                 segment = Segment(ids, wanted, start, strand.pages, sequence.source, strand.stops, strand.adapter)
@@ -75,7 +85,7 @@ class Scheduler:
                 tokens, outputs = tokens - (end - start), outputs - wanted
             else:
                 planned += 1
-                if admitted and sequence.source:
+                if sequence is admitted and sequence.source:
                     plan.sources.append(sequence.source)
         self.counters.most_pages = max(self.counters.most_pages, self.pool.in_use)
         return plan
@@ -121,7 +131,7 @@ class Scheduler:
     def restart(self) -> None:
         """Drops all that was computed, as when the weights change."""
         while self.running:
-            self._preempt_youngest()
+            self._preempt_last()
         self.forget_prefixes()
 
     def forget_prefixes(self) -> None:
@@ -129,18 +139,43 @@ class Scheduler:
         if self.slots:
             self.slots.pool.forget_prefixes()
 
-    def _admit(self, sources: list[Segment]) -> bool:
-        """`sources` are those that the step already encodes."""
-        while self.waiting and self.waiting[0].future.cancelled():
-            self._hand_over(self.waiting.popleft())
-        if not self.waiting:
-            return False
-        sequence, strands = self.waiting[0], sum(each.width for each in self.running)
-        (strand,), source = sequence.strands, sequence.source.tokens if sequence.source else ()
-        if strands and strands + sequence.width > self._capacity.outputs:
+    def _interleave(self) -> Counter[object]:
+        """Orders the running sequences by rank, and counts those of each request."""
+        counts = Counter[object]()
+        for sequence in self.running:
+            sequence.rank = counts[sequence.request]
+            counts[sequence.request] += 1
+        self.running.sort(key=attrgetter("rank"))
+        return counts
+
+    def _candidate(self, counts: Counter[object]) -> Sequence[Any] | None:
+        while sequence := self.waiting.next(counts):
+            if not sequence.future.cancelled():
+                sequence.rank = counts[sequence.request]
+                return sequence
+            self.waiting.remove(sequence)
+            self._hand_over(sequence)
+        return None
+
+    def _admit(self, sequence: Sequence[Any], place: int, sources: list[Segment]) -> bool:
+        """Those after its place make room if they must. `sources` are those that the step already encodes."""
+        source = sequence.source.tokens if sequence.source else ()
+        if place and sum(each.width for each in self.running[:place]) + sequence.width > self._capacity.outputs:
             return False
         if sources and len(source) + sum(len(each.tokens) for each in sources) > self._capacity.tokens:
             return False
+        while not self._claim(sequence):
+            if place == len(self.running):
+                return False
+            self._preempt_last()
+        self.waiting.remove(sequence)
+        self.running.insert(place, sequence)
+        return True
+
+    def _claim(self, sequence: Sequence[Any]) -> bool:
+        """Gives it the pages and the state for all its known tokens, or nothing."""
+        (strand,), source = sequence.strands, sequence.source.tokens if sequence.source else ()
+        strands = sum(each.width for each in self.running)
         reused, found = 0 if source else sequence.first_output(strand) // PAGE, []
         if self._grows:
             reused = len(found := self.pool.find(map(strand.key, range(reused))))
@@ -161,7 +196,6 @@ class Scheduler:
         if source:
             sequence.source = Segment(source, 0, 0, self._take(pages_for(len(source))), adapter=strand.adapter)
         self.counters.reused_tokens += strand.computed
-        self.running.append(self.waiting.popleft())
         return True
 
     def _take(self, count: int) -> list[int]:
@@ -203,10 +237,10 @@ class Scheduler:
         after = self.running.index(leader) + 1
         self.running[after:after], leader.followers = leader.followers, []
 
-    def _preempt_youngest(self) -> None:
+    def _preempt_last(self) -> None:
         self.counters.preemptions += 1
-        self.waiting.appendleft(self.running.pop())
-        self._release(self.waiting[0])
+        self.waiting.put_first(sequence := self.running.pop())
+        self._release(sequence)
 
     def _release(self, sequence: Sequence[Any]) -> None:
         for strand in sequence.strands:
@@ -225,4 +259,4 @@ class Scheduler:
         if leader.followers:
             heir, *rest = leader.followers
             heir.followers, leader.followers = rest, []
-            self.waiting.appendleft(heir)
+            self.waiting.put_first(heir)

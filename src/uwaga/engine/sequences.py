@@ -75,6 +75,8 @@ class Sequence(ABC, Generic[Result]):
 
     width = 1  # the most strands that it has at once
     writes = False  # whether its draws are new tokens
+    request: object = None  # the same for all that share one turn
+    rank = 0  # how many of its request's sequences run before it
 
     def __init__(self, tokens: list[int], longest: int, source: list[int] | None, adapter: int = 0) -> None:
         """`longest` is the most that its own tokens will ever fill of pages. `source` is for an encoder."""

@@ -78,7 +78,7 @@ class Feeder(Generic[Result]):
         self._sent[sequence] = started
         self._count(sequence, -1)
         sequence.future.add_done_callback(lambda _: self._answer(sequence))
-        self._engine.submit([sequence])
+        self._engine.submit([sequence], request=self)
 
     def _answer(self, sequence: Sequence[Any]) -> None:
         """On the engine's thread."""
