@@ -75,6 +75,8 @@ def test_streams_numbers_cuts_and_the_command_line(tiny, tiny_folder, tmp_path):
         ({"schema": {"$ref": "#"}}, "no token"),
         ({"schema": {"title": "a" * 300_000}}, "over the limit"),
         ({"schema": {"required": [*map(str, range(10_000))]}}, "10,000 values"),
+        ({"schema": {"properties": dict.fromkeys(map(str, range(2049)), True)}}, "2,049 properties, over the limit"),
+        ({"schema": {"items": {"required": [*map(str, range(2049))]}}}, "2,049 properties, over the limit"),
         ({"schema": {"minProperties": 1, "allOf": [{"properties": FIELDS}] * 43}}, "at most 128 properties"),
         ({"schema": {}, "beams": 2}, "with beams"),
         ({"schema": {}, "min_tokens": 2}, "with min_tokens"),

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from llguidance import LLMatcher
 
 MAX_DEPTH, MAX_VALUES, MAX_CHARACTERS = 64, 10_000, 1 << 18
+MAX_PROPERTIES = 2048  # llguidance takes quadratic time over those of one object
 MAX_COUNTED = 128  # properties, where their number is bounded: llguidance then takes cubic time over them
 STACK_BYTES = 250 << 20  # enough for MAX_VALUES levels; only the part that is used takes memory
 
@@ -113,12 +114,19 @@ def _written(schema: object) -> str:
     if len(values := list(islice(_values(schema, MAX_DEPTH), MAX_VALUES + 1))) > MAX_VALUES:
         raise UwagaError(f"the schema is over the limit of {MAX_VALUES:,} values; move repeated parts to $defs")
     objects = [each for each in values if isinstance(each, Mapping)]
-    named = sum(len(fields) for each in objects if isinstance(fields := each.get("properties"), Mapping))
+    if (named := sum(map(_named, objects))) > MAX_PROPERTIES:
+        raise UwagaError(f"the schema names {named:,} properties, over the limit of {MAX_PROPERTIES:,}; ask in parts")
     if named > MAX_COUNTED and any("minProperties" in each or "maxProperties" in each for each in objects):
         raise UwagaError(f"with minProperties or maxProperties, a schema may name at most {MAX_COUNTED} properties")
     if len(text := json.dumps(dict(schema), allow_nan=False)) > MAX_CHARACTERS:
         raise UwagaError(f"the schema has {len(text):,} characters, over the limit of {MAX_CHARACTERS:,}")
     return text
+
+
+def _named(part: Mapping[str, object]) -> int:
+    """A name that is only required is a property too."""
+    listed = (part.get("properties"), part.get("required"))
+    return max(len(each) if isinstance(each, Mapping | list | tuple) else 0 for each in listed)
 
 
 def _values(value: object, levels: int) -> Iterator[object]:
