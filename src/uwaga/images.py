@@ -135,6 +135,13 @@ def read(given: object, mode: str = "RGB") -> Image.Image:
         ) from error
 
 
+def stated_pixels(data: bytes) -> int:
+    """By a file's header, with nothing decoded. It is 0 for a file that `read` refuses on opening it."""
+    with suppress(Exception), Image.open(io.BytesIO(data), formats=FORMATS) as image:
+        return image.width * image.height
+    return 0
+
+
 def _plain(image: Image.Image, mode: str) -> Image.Image:
     image.load()  # first, since loading a TIFF turns it upright and drops the tag
     if not image.width or not image.height:

@@ -53,6 +53,7 @@ MISTAKES = [
     ("completions", b'{"model": ', 400, "not JSON"),
     ("completions", b"[" * 100_000, 400, "parsing"),
     ("completions", b"\xff\xfe\xfd", 400, "parsing|not JSON"),
+    ("completions", {**TEXT, "prompt": [[]] * (1 << 17)}, 413, "262,144 commas and opening brackets"),
     ("completions", b"[]", 400, "JSON object"),
     ("chat/completions", {**CHAT, "messages": []}, 400, "^messages"),
     ("chat/completions", {**CHAT, "messages": [{"role": "user"}]}, 400, "message 1"),
@@ -77,6 +78,7 @@ MISTAKES = [
     ("embeddings", {"model": "bert", "input": "a", "dimensions": 33}, 400, "at most this model's 32"),
     ("fill", {"model": "bert", "input": ["[MASK]" * 64] * 129, "top": 256}, 400, "top asks for 2,113,536 entries"),
     ("classify", {"model": "judge", "input": "a", "labels": ["a"], "template": "{}" + " " * 1023}, 400, "^template"),
+    ("classify", {"model": "judge", "input": "a", "labels": ["a" * 1025]}, 400, r"^labels\[0\]"),
     ("translate", {"model": "marian", "input": "a", "target": "pl"}, 400, "de"),
     ("translate", {"model": "marian", "input": "a", "target": "\ud800"}, 400, "target|language"),
     ("nothing", {}, 404, "/docs"),
@@ -204,6 +206,31 @@ def test_headers_that_never_end_are_cut_off(site):
     assert site.ask("/health", headers={"Cookie": "a" * (limits.HEAD_BYTES // 2)})[0] == 200
 
 
+@pytest.mark.parametrize("chunked", [False, True])
+def test_an_offer_to_upgrade_is_passed_over(site, chunked):
+    connection, body = site.open("/health"), json.dumps(TEXT).encode()
+    connection.getresponse().read()
+    for wish in ("Upgrade, HTTP2-Settings", "Upgrade, close"):
+        headers = {"Connection": wish, "Upgrade": "h2c", "HTTP2-Settings": "", "Content-Type": "application/json"}
+        connection.request("POST", "/v1/completions", iter([body[:9], body[9:]]) if chunked else body, headers)
+        assert json.load(connection.getresponse())["choices"][0]["text"] == expected(site["tiny"])
+    connection.close()
+    assert site.ask(f"127.0.0.1:{site.port}", method="CONNECT")[0] == 400
+
+
+def test_connections_past_the_limit_are_refused(tiny, monkeypatch):
+    monkeypatch.setattr(limits, "SPARE_CONNECTIONS", 1)
+    with serving({"tiny": tiny}, queue=1) as site:
+        kept = []
+        for status in (200, 200, 503):
+            kept.append(site.open("/health"))
+            assert kept[-1].getresponse().status == status
+        for each in kept:
+            each.close()
+        until(lambda: not site.connections)
+        assert site.ask("/health")[0] == 200
+
+
 @pytest.mark.parametrize("sent", [b"", b"GET /health HTTP/1.1\r\n"])
 def test_a_silent_connection_is_closed_but_not_one_that_waits_for_its_reply(tiny, monkeypatch, sent):
     monkeypatch.setattr(listening, "KEEP_ALIVE", 0.5)
@@ -261,6 +288,15 @@ def test_a_model_with_a_backlog_shares_the_cores(site):
     assert site.metrics("mamba")["sequences_running"] == 8
     endless.close()
     until(lambda: not site["mamba"].engine.scheduler.running)
+
+
+def test_a_request_that_could_fill_every_step_leaves_others_their_turn(site):
+    endless = site.open("/v1/completions", {**TEXT, "model": "mamba", "max_tokens": 10**6, "n": limits.SAMPLES})
+    until(lambda: len(site["mamba"].engine.scheduler.running) == limits.SAMPLES)
+    got = text_of(site.open("/v1/completions", {**TEXT, "model": "mamba", "max_tokens": 5}))
+    endless.close()
+    until(lambda: not site["mamba"].engine.scheduler.running)
+    assert got == expected(site["mamba"], max_tokens=5)
 
 
 def test_a_small_pool_refuses_what_never_fits_and_finishes_the_rest(tiny_folder, tiny):

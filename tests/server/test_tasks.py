@@ -2,12 +2,21 @@
 
 import base64
 import io
+import threading
 from dataclasses import asdict
 
 import numpy as np
 import pytest
+from PIL import Image
 
+from tests.server.support import PATIENCE, answer, until
 from tests.tasks.encoders import SENTENCES, picture
+from uwaga.server import limits
+
+
+def png(image):
+    image.save(file := io.BytesIO(), "PNG")
+    return base64.b64encode(file.getvalue()).decode()
 
 
 def plain(results):
@@ -51,14 +60,33 @@ def test_classify_tag_fill_and_answer(site):
 
 
 def test_an_image_comes_in_the_request_and_never_from_a_path_or_an_address(site, tmp_path):
-    picture().save(file := io.BytesIO(), "PNG")
-    encoded = base64.b64encode(file.getvalue()).decode()
+    encoded = png(picture())
     got = site.post("classify", model="vit", input=[encoded, f"data:image/png;base64,{encoded}"])
     assert got["results"] == plain([site["vit"].classify(picture())] * 2)
     picture().save(tmp_path / "a.png")
     for given in (str(tmp_path / "a.png"), f"{site.url}/docs/assets/favicon.png"):
         status, content = site.ask("/v1/classify", {"model": "vit", "input": given})
         assert (status, content["error"]["param"]) == (400, "input")
+
+
+def test_an_image_of_too_many_pixels_is_refused(site):
+    status, content = site.ask("/v1/classify", {"model": "vit", "input": png(Image.new("1", (8193, 8192)))})
+    assert (status, "67,117,056 pixels, over the limit" in content["error"]["message"]) == (400, True)
+
+
+@pytest.mark.parametrize("name", ["bert", "vit"])
+def test_large_inputs_wait_for_each_other_and_small_ones_do_not(site, monkeypatch, name):
+    monkeypatch.setattr(limits, "LARGE_TEXT", 16)
+    monkeypatch.setattr(limits, "LARGE_IMAGE", 16)
+    small, large = ("a" * side * side if name == "bert" else png(Image.new("L", (side, side))) for side in (4, 5))
+    thread, released = site.catalogue.served[name].thread_for_large, threading.Event()
+    until(thread.submit(released.wait, PATIENCE).running)
+    waiting = site.open("/v1/embeddings", {"model": name, "input": [small, large]})
+    until(thread._work_queue.qsize)
+    first = site.post("embeddings", model=name, input=small)["data"][0]
+    assert thread._work_queue.qsize() == 1
+    released.set()
+    assert answer(waiting)[1]["data"][0]["embedding"] == pytest.approx(first["embedding"], abs=1e-5)
 
 
 def test_translate_and_summarize_warn_the_client_and_not_the_log(site, caplog):

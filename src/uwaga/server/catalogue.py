@@ -23,6 +23,7 @@ class Served:
     adapter: str | None = None
     queue: set[object] = field(default_factory=set)  # the requests under way
     threads: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(limits.TASK_THREADS, "uwaga-task"))
+    thread_for_large: ThreadPoolExecutor = field(default_factory=lambda: ThreadPoolExecutor(1, "uwaga-large"))
 
 
 class Catalogue:

@@ -31,6 +31,7 @@ class Errand:
         self.catalogue, self.metrics, self.started = catalogue, metrics, time.perf_counter()
         self.warnings: list[str] = []
         self.encoded_tokens = 0
+        self.large = False  # whether one of its inputs takes much memory to read
         self._futures: set[Future[Any]] = set()
         self._queue: set[object] = set()
         self._closed, self._lock = False, threading.Lock()
@@ -54,6 +55,10 @@ class Errand:
             return work()
 
         return await asyncio.get_running_loop().run_in_executor(threads, copy_context().run, watched)
+
+    async def call_model(self, work: Callable[[], Result]) -> Result:
+        """Requests with a large input go one at a time, so that their memory does not add up."""
+        return await self.call(work, self.served.thread_for_large if self.large else self.served.threads)
 
     def watch(self, work: list[Any]) -> None:
         """Sequences or encodings, to be cancelled if the request ends before they do."""

@@ -92,7 +92,7 @@ class Guard:
 
 
 async def _body(headers: Headers, receive: Receive) -> bytes:
-    body, stated, more = bytearray(), int(headers.get("content-length", 0)), True
+    body, stated, marks, more = bytearray(), int(headers.get("content-length", 0)), 0, True
     while max(stated, len(body)) <= limits.BODY_BYTES:
         if not more:
             return bytes(body)
@@ -103,6 +103,9 @@ async def _body(headers: Headers, receive: Receive) -> bytes:
             raise Refused(f"no more of the body came for {limits.STALL:g} seconds", status=408) from None
         if message["type"] == "http.disconnect":
             raise ClientDisconnect
-        body += message.get("body", b"")
+        body += (piece := message.get("body", b""))
+        if (marks := marks + sum(map(piece.count, b",[{"))) > limits.BODY_MARKS:
+            limit = f"{limits.BODY_MARKS:,} commas and opening brackets"
+            raise Refused(f"the body is over the limit of {limit}; send it in parts", status=413)
         more = message.get("more_body", False)
     raise Refused(f"the body is over the limit of {limits.BODY_BYTES:,} bytes; send it in parts", status=413)

@@ -9,6 +9,7 @@ from contextlib import suppress
 from functools import partial
 from types import FrameType
 
+import httptools
 import uvicorn
 from fastapi import FastAPI
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
@@ -40,7 +41,10 @@ def is_loopback(address: str) -> bool:
 
 
 class Connection(HttpToolsProtocol):
-    """uvicorn's own takes headers of any size, waits for them for ever, and keeps a reply that nobody reads."""
+    """uvicorn's own takes headers of any size, waits for them for ever, and keeps a reply that nobody reads.
+
+    It also loses the body of a request that offers an upgrade, as Java's client does by default.
+    """
 
     _head = 0  # bytes since the last complete headers, or the last piece of a body
     _stall: asyncio.TimerHandle | None = None
@@ -52,7 +56,11 @@ class Connection(HttpToolsProtocol):
 
     def data_received(self, data: bytes | memoryview) -> None:
         self._head += len(data)
-        super().data_received(data)
+        self._unset_keepalive_if_required()
+        try:
+            self._parse(data)
+        except httptools.HttpParserError:
+            self.send_400_response("the request is not valid HTTP")
         if self.transport.is_closing():
             return
         if self._head > limits.HEAD_BYTES:
@@ -77,6 +85,24 @@ class Connection(HttpToolsProtocol):
         if self._stall:
             self._stall.cancel()
 
+    def _should_upgrade(self) -> bool:
+        """So that uvicorn starts nothing for such a request, and leaves it to `_parse`."""
+        return True
+
+    def _parse(self, data: bytes | memoryview) -> None:
+        """The parser stops after the headers that offer an upgrade, so a new one reads the request without that."""
+        while True:
+            try:
+                return self.parser.feed_data(data)
+            except httptools.HttpParserUpgrade as stop:
+                if (method := self.parser.get_method()) == b"CONNECT":  # which is an upgrade whatever its headers
+                    raise httptools.HttpParserError from None
+                start = b"%s %s HTTP/%s" % (method, self.url, self.parser.get_http_version().encode())
+                headers = (b"%s: %s" % each for each in self.headers if each[0] != b"upgrade")
+                data = b"\r\n".join([start, *headers, b"", bytes(data[stop.args[0] :])])
+                self.parser = httptools.HttpRequestParser(self)
+                self.parser.set_dangerous_leniencies(lenient_data_after_close=True)  # as uvicorn's is
+
     def _await_request(self) -> None:
         self._unset_keepalive_if_required()
         self.timeout_keep_alive_task = self.loop.call_later(self.timeout_keep_alive, self.timeout_keep_alive_handler)
@@ -93,6 +119,8 @@ class Server(uvicorn.Server):
     """uvicorn's own looks for a signal ten times a second. This one sleeps until it comes."""
 
     def __init__(self, app: FastAPI, ready: Callable[[], object] = lambda: None) -> None:
+        catalogue = app.state.catalogue
+        connections = len(catalogue.bases) * catalogue.queue + limits.SPARE_CONNECTIONS
         super().__init__(
             uvicorn.Config(
                 app,
@@ -101,6 +129,7 @@ class Server(uvicorn.Server):
                 ws="none",
                 log_level="warning",
                 access_log=False,
+                limit_concurrency=connections + 1,  # the first that is refused
                 timeout_keep_alive=KEEP_ALIVE,
                 timeout_graceful_shutdown=limits.DRAIN,
             )
