@@ -74,7 +74,7 @@ FILES = {  # what each suite reads from the data folder
     **{suite: [] for suite in (*RECURRENT, *TRAINING, "long-context", "train-steps")},
     "start-up": [],
     "sharing": [],
-    **{suite: [serving.FILE] for suite in ("serve", "serve-alone", "soak")},
+    **{suite: [serving.FILE] for suite in ("serve", "serve-alone", "soak", "soak-small")},
     **{suite: ["ntrex/news.en", "ntrex/news.de"] for suite in TRANSLATORS},
     "summarize-int8": ["news-summaries/articles.jsonl"],
     "agreement": ["ntrex/news.en"],
@@ -120,8 +120,8 @@ for suite, files in suites.items():
         processes.start_up(rounds)
     elif suite == "sharing":
         processes.sharing(threads, rounds)
-    elif suite == "soak":
-        soak.soak(*texts, threads, arguments.requests)
+    elif suite in ("soak", "soak-small"):
+        soak.soak(*texts, threads, arguments.requests, small=suite == "soak-small")
     elif suite in ("serve", "serve-alone"):
         serving.compare(*texts, threads, long_rounds, arguments.requests, peer=suite == "serve")
     elif suite in TRAINING:

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import torch
 from peft import LoraConfig, get_peft_model
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 from benchmarks import peers
 from benchmarks.report import table
@@ -25,6 +25,16 @@ FLAT = 0.05  # the most that memory may grow by, after the first fifth of the ru
 FIELDS = {"topic": {"type": "string", "maxLength": 20}, "easy": {"type": "boolean"}}
 SCHEMA = {"type": "object", "properties": FIELDS, "required": [*FIELDS], "additionalProperties": False}
 CHAT, TEXT = "/v1/chat/completions", "/v1/completions"
+NARROW = {"hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2, "num_attention_heads": 2}
+MODELS = {  # with the class and the sizes of a small one
+    "chat": (peers.SMALL, AutoModelForCausalLM, NARROW | {"num_key_value_heads": 1, "head_dim": 32}),
+    "t5": (
+        peers.TRANSLATOR,
+        AutoModelForSeq2SeqLM,
+        {"d_model": 64, "d_ff": 128, "num_heads": 1, "num_layers": 2, "num_decoder_layers": 2},
+    ),
+    "minilm": (peers.MINILM, AutoModel, NARROW),
+}
 
 
 def _good(chance, prompt):
@@ -76,19 +86,26 @@ def _hang_up(server, chance, prompt):
             time.sleep(chance.random())
 
 
-def _save_adapter(folder):
-    torch.manual_seed(0)
+def _small(folder, name, kind, sizes):
+    """With the real one's tokenizer, and seeded weights."""
+    kind.from_config(AutoConfig.from_pretrained(name, **sizes)).save_pretrained(folder)
+    AutoTokenizer.from_pretrained(name).save_pretrained(folder)
+    return folder
+
+
+def _save_adapter(folder, base):
     random_pairs = LoraConfig(r=4, lora_alpha=1, init_lora_weights=False, target_modules=["q_proj", "v_proj"])
-    get_peft_model(AutoModelForCausalLM.from_pretrained(peers.SMALL), random_pairs).save_pretrained(folder)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(base), random_pairs).save_pretrained(folder)
 
 
-def soak(text, threads, requests=None):
+def soak(text, threads, requests=None, small=False):
     requests, prompts = requests or REQUESTS, prompts_in(text, 300)
     good = [_good(random.Random(at), prompts[at]) for at in range(max(1, min(DISTINCT, requests // 5)))]
-    models = {"chat": peers.SMALL, "t5": peers.TRANSLATOR, "minilm": peers.MINILM}
-    options = [*(f"--model={name}={each}" for name, each in models.items()), f"--cache-tokens={CACHE}"]
-    with tempfile.TemporaryDirectory() as adapter:
-        _save_adapter(adapter)
+    torch.manual_seed(0)
+    with tempfile.TemporaryDirectory() as scratch:
+        models = {name: _small(f"{scratch}/{name}", *each) if small else each[0] for name, each in MODELS.items()}
+        options = [*(f"--model={name}={each}" for name, each in models.items()), f"--cache-tokens={CACHE}"]
+        _save_adapter(adapter := f"{scratch}/adapter", models["chat"])
         with uwaga_serve(threads, *options, f"--adapter=adapted={adapter}@chat") as server:
             _run(server, requests, prompts, [(*each, _reply(server, *each)) for each in good])
 
