@@ -19,10 +19,11 @@ WRITER = "openai-community/gpt2"
 JUDGE, SECOND_JUDGE = "distilbert/distilbert-base-uncased-finetuned-sst-2-english", "facebook/bart-large-mnli"
 OPENING, CONTINUATION = 4, 20  # in words, and in tokens
 CHOOSING, TESTED = 32, 200  # openings
-METHODS = {
-    "ppo": ["--lr", 6e-5],
-    "grpo": ["--lora", 16, "--lr", 5e-4, "--batch-size", 8, "--samples", 4],
-}  # with any options beyond the defaults
+LORA = ["--lora", 16]
+METHODS = {  # the minutes of each, and its options
+    "ppo": (15, ["--lr", 7e-4, "--kl", 0.02]),
+    "grpo": (8, ["--lr", 5e-4, "--kl", 0.15, "--batch-size", 8, "--samples", 4]),
+}
 
 PAIRS, TESTED_SHARE = "pandalm/pairs.jsonl", 0.3
 ANSWERER, ANSWER = "google/flan-t5-small", 64  # tokens
@@ -70,9 +71,12 @@ def sentiment(bench):
         for name, own in (("openings.jsonl", train), ("openings-dev.jsonl", dev[:CHOOSING]))
     )
     options = ["--model", WRITER, "--data", train, "--eval", dev, "--reward", f"{JUDGE}:POSITIVE"]
-    options += ["--max-tokens", CONTINUATION, "--minutes", bench.minutes or 15]
+    options += ["--max-tokens", CONTINUATION, *LORA]
     runs = {
-        task: Run(bench, f"learn-sentiment-{task}", "--task", task, *options, *own) for task, own in METHODS.items()
+        task: Run(
+            bench, f"learn-sentiment-{task}", "--task", task, *options, *own, "--minutes", bench.minutes or minutes
+        )
+        for task, (minutes, own) in METHODS.items()
     }
     judges = uwaga.load(JUDGE), uwaga.load(SECOND_JUDGE, precision="int8")
     given = uwaga.load(WRITER), test[: bench.rows or TESTED], judges

@@ -5,6 +5,7 @@ import math
 import shutil
 from collections import Counter
 from functools import partial
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -26,6 +27,7 @@ from tests.training import lessons
 from tests.training.aligning import aligned, letters, model_folder, pairs, turns
 from tests.training.runs import TEXTS, after_update, interrupted, records, same_weights
 from uwaga import UwagaError
+from uwaga.training.explorer import Explorer
 from uwaga.training.hardware import Hardware
 from uwaga.training.objectives.ppo import estimated_advantages
 from uwaga.training.objectives.rewarded import Replies, Reply, clipped_loss
@@ -172,6 +174,20 @@ def test_the_engine_and_the_trainer_agree_with_an_adapter_and_a_temperature(tmp_
         base, tmp_path / "out", "ppo", temperature=0.7, lora=4, steps=2, recompute=True, max_length=8, eval=pairs(2)
     )
     assert max(each["first_ratio_error"] for each in records(tmp_path / "out", "reward")) < 1e-4
+
+
+@pytest.mark.parametrize(("falls", "best"), [((0, 0.5, 0.9), 3), ((0, 0.9, 1.1), 2), ((0, 1.1, 1.2), 1)])
+def test_a_later_model_is_kept_unless_it_is_worse_than_any_by_more_than_chance(
+    tiny_folder, tmp_path, monkeypatch, falls, best
+):
+    """Rewards of 0 and 1 on eight prompts have a deviation of 1/2, so two standard errors of a difference are 1/2."""
+    score, scripted, rewards = Explorer.score, iter(falls), cycle([0, 1])
+    monkeypatch.setattr(Explorer, "score", lambda *given: score(*given)._replace(loss=next(scripted) / 2))
+    options = {"steps": 3, "eval_every": 1, "eval": pairs(8), "samples": 2, "max_tokens": 1}
+    assert (
+        aligned(tiny_folder, tmp_path, "grpo", reward=lambda prompt, reply: next(rewards), **options)["best_step"]
+        == best
+    )
 
 
 def test_a_heavier_penalty_keeps_the_model_closer(named, tmp_path):

@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from uwaga.training.order import derived, shuffled, split
 from uwaga.training.rollouts import Rollouts
 
 HELD_OUT_SEED = 0  # every evaluation draws with the same random numbers
+DOUBT = 2  # in standard errors of a difference between two evaluations
 SAVED = 0.75  # of a prompt's activations, when its rows are shared
 
 
@@ -82,7 +83,8 @@ class Explorer(Learner):
                 replies, picks = replies + self._replies(examples, picks, 1, HELD_OUT_SEED), []
         replies += self._replies(examples, picks, 1, HELD_OUT_SEED) if picks else []
         facts = _facts(replies, bool(self.objective.kl))
-        return Score(self.objective.held_out_loss(facts["reward"], facts.get("kl", 0.0)), None, facts)
+        losses = [self.objective.held_out_loss(each.reward, float(each.divergence.sum())) for each in replies]
+        return Score(fmean(losses), None, facts, DOUBT * pstdev(losses) * math.sqrt(2 / len(losses)))
 
     def _passes(self, examples: Replies, picks: Sequence[int]) -> Iterator[Sequence[int]]:
         sizes = examples.sizes.copy()

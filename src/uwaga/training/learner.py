@@ -32,6 +32,7 @@ class Score(NamedTuple):
     loss: float
     accuracy: float | None  # from 0 to 100, for a task that is judged by it
     facts: Mapping[str, float] = {}  # whatever else the task measures
+    noise: float = 0.0  # if the loss is of random replies, how far from another such loss chance may put it
 
     def beats(self, other: "Score") -> bool:
         """A tie goes to this one, which has trained for longer."""
