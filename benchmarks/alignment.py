@@ -22,7 +22,7 @@ CHOOSING, TESTED = 32, 200  # openings
 LORA = ["--lora", 16]
 METHODS = {  # the minutes of each, and its options
     "ppo": (15, ["--lr", 7e-4, "--kl", 0.02]),
-    "grpo": (8, ["--lr", 5e-4, "--kl", 0.15, "--batch-size", 8, "--samples", 4]),
+    "grpo": (7.5, ["--lr", 5e-4, "--kl", 0.05, "--batch-size", 8, "--samples", 4]),
 }
 
 PAIRS, TESTED_SHARE = "pandalm/pairs.jsonl", 0.3
