@@ -29,9 +29,9 @@ def test_the_tasks_settings_apply_and_a_cut_is_flagged(model, caplog):
 def test_every_word_of_a_long_article_is_read(model, monkeypatch, separator, options):
     sources, submit = [], Engine.submit
 
-    def spy(engine, sequences):
+    def spy(engine, sequences, request):
         sources.extend(byte_tokenizer().decode(each.source.tokens) for each in sequences)
-        submit(engine, sequences)
+        submit(engine, sequences, request)
 
     monkeypatch.setattr(Engine, "submit", spy)
     article = separator.join(f"Word{number}" for number in range(330))

@@ -109,14 +109,9 @@ class Loop:
         self.pace.scoring_cost, standing.scored_step = self.pace.now() - began, standing.step
         facts = {f"eval_{name}": value for name, value in score.facts.items()}
         self._record(eval_loss=score.loss, eval_accuracy=score.accuracy, **facts)
-        losses = score.loss, standing.best_loss, standing.lowest_loss
-        standing.lowest_loss = min(each for each in losses if each is not None)
-        close = score.loss < standing.lowest_loss + score.noise  # then the longer training decides
-        if (
-            best := close
-            or standing.best_loss is None
-            or score.beats(Score(standing.best_loss, standing.best_accuracy))
-        ):
+        lowest = min(record["eval_loss"] for record in self.logs.records if "eval_loss" in record)
+        best = standing.best_loss is None or score.beats(Score(standing.best_loss, standing.best_accuracy))
+        if best := best or score.loss < lowest + score.noise:  # within chance, the longer training decides
             self._publish()
             standing.best_step, standing.best_loss, standing.best_accuracy = standing.step, score.loss, score.accuracy
         accuracy = _told(score.facts) if score.accuracy is None else f", accuracy {score.accuracy:.1f}%"

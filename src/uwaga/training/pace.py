@@ -26,7 +26,6 @@ class Standing:
     best_step: int | None = None
     best_loss: float | None = None
     best_accuracy: float | None = None
-    lowest_loss: float | None = None  # the best model's, unless noise lets a later one take its place
 
 
 class Pace(ABC):
