@@ -155,7 +155,7 @@ def preferences(bench):
     _show_accuracy(judge, peer, tested)
     print(f"The reward model took {reward.seconds:,.0f} s, and TRL's {peer.seconds:,.0f} s.\n")
     start = run("seq2seq", ANSWERER, chats, "--epochs", 1)
-    judged = ["--reward", reward.folder, "--max-tokens", ANSWER, "--batch-size", 16, "--minutes", bench.minutes or 5]
+    judged = ["--reward", reward.folder, "--max-tokens", ANSWER, "--batch-size", 16, "--minutes", bench.minutes or 4]
     runs = {"ppo": run("ppo", start.folder, chats, *judged), "dpo": run("dpo", start.folder, compared, "--lr", 1e-4)}
     _show_wins(judge, start, runs, list(dict.fromkeys(row["prompt"] for row in tested)))
     show_commands(start, reward, *runs.values())
